@@ -1,0 +1,178 @@
+"""Everything that a run does is one of these events.
+
+`Recorded` events go to the journal, and all else is a view of them. The others only stream.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import UNSET, Struct
+
+from journeyman.messages import Assistant, Data, Json, Message, Stop, ToolResult, Usage
+
+Effect: TypeAlias = Literal["read", "idempotent", "write"]
+Status: TypeAlias = Literal["running", "interrupted", "paused", "finished", "failed", "cancelled"]
+PendingKind: TypeAlias = Literal["approval", "unknown_outcome", "question", "budget"]
+
+
+class Pending(Data, frozen=True):
+    """Something that a paused run needs from a person."""
+
+    id: str
+    kind: PendingKind
+    reason: str
+    tool: str | None = None
+    arguments: Json = {}  # noqa: RUF012 (msgspec copies empty defaults)
+
+
+class Event(Struct, kw_only=True, tag=True, omit_defaults=True, repr_omit_defaults=True):
+    """`scope` is empty for the run itself, and a path for a child agent or a workflow's step."""
+
+    scope: str = ""
+
+
+class TextDelta(Event):
+    text: str
+
+
+class ReasoningDelta(Event):
+    text: str
+
+
+class PartialOutput(Event):
+    """The typed output so far, as plain data. It has not been validated."""
+
+    value: Any
+
+
+class ReplyDiscarded(Event):
+    """The deltas since the last `ModelReplied` are void: the request failed and is repeated."""
+
+    reason: str
+
+
+class Recorded(Event, kw_only=True):
+    run: str = ""
+    time: float = 0.0
+
+
+class RunStarted(Recorded):
+    name: str
+    conversation: str | None = None
+    user: str | None = None
+    metadata: Json = {}  # noqa: RUF012
+    arguments: Json | None = None  # of a workflow
+
+
+class RunResumed(Recorded):
+    pass
+
+
+class Prompted(Recorded):
+    """An agent was given its task: any supplied history, then the prompt."""
+
+    messages: tuple[Message, ...]
+
+
+class ModelReplied(Recorded):
+    message: Assistant
+    usage: Usage
+    model: str
+    stop: Stop = "end"
+    seconds: float = 0.0
+    usd: float | None = None  # None: nobody had asked for the price
+
+
+class AnswerRejected(Recorded):
+    """The last reply will not do. The model is told why, unless the reply is `withdrawn`."""
+
+    reason: str
+    withdrawn: bool = False
+
+
+class ToolStarted(Recorded):
+    """The journal leaves out `arguments` that are as the model gave them."""
+
+    call_id: str
+    name: str
+    arguments: Any = UNSET
+    effect: Effect = "read"
+
+
+class ToolFinished(Recorded):
+    """The whole result. The model is shown the first `shown` characters, if that is set."""
+
+    result: ToolResult
+    seconds: float = 0.0
+    shown: int | None = None
+
+
+class StepStarted(Recorded):
+    """A workflow's step or a child agent began. `digest` is a hash of its arguments."""
+
+    call_id: str
+    name: str
+    digest: str
+    effect: Effect = "read"
+
+
+class StepFinished(Recorded):
+    call_id: str
+    result: Any = None
+    error: str | None = None
+    seconds: float = 0.0
+
+
+class Tainted(Recorded):
+    """Untrusted content came in by another way than a tool's result."""
+
+    source: str
+
+
+class Charged(Recorded):
+    """Dollars were reserved for a model call or, if negative, given back after it."""
+
+    usd: float
+
+
+class Asked(Recorded):
+    call_id: str
+    pending: Pending
+
+
+class Answered(Recorded):
+    """`value` is the edited arguments, the reason for a denial, or the supplied result."""
+
+    pending_id: str
+    decision: Literal["approve", "deny", "resolve"]
+    by: str
+    value: Any = None
+
+
+class RunPaused(Recorded):
+    pending: tuple[Pending, ...]
+
+
+class RunFinished(Recorded):
+    """The journal leaves out an agent's `output`, which is its last reply."""
+
+    output: Any = UNSET
+
+
+class RunFailed(Recorded):
+    error: str
+    message: str
+
+
+class RunCancelled(Recorded):
+    reason: str
+    by: str
+
+
+STATUS_AFTER: dict[type[Recorded], Status] = {
+    RunStarted: "running",
+    RunResumed: "running",
+    RunPaused: "paused",
+    RunFinished: "finished",
+    RunFailed: "failed",
+    RunCancelled: "cancelled",
+}

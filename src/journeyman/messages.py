@@ -1,0 +1,100 @@
+"""What a model reads and writes, in a form that belongs to no provider."""
+
+import mimetypes
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+from msgspec import Struct
+
+Json: TypeAlias = dict[str, Any]
+Stop: TypeAlias = Literal["end", "length", "refusal"]
+
+
+class Data(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """An immutable value that the journal can store."""
+
+
+class Media(Data, frozen=True):
+    """An image or a document, for a prompt or as a tool's result.
+
+    await agent.run(["What is the total?", Media.from_file("invoice.pdf")])
+    """
+
+    type: str
+    data: bytes
+    name: str = ""
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        file = Path(path)
+        kind = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        return cls(kind, file.read_bytes(), file.name)
+
+    def __repr__(self) -> str:
+        return f"Media({self.type!r}, <{len(self.data):,} bytes>, {self.name!r})"
+
+
+class Call(Data, frozen=True):
+    """A model's wish to run a tool. Its id is unique in the conversation."""
+
+    id: str
+    name: str
+    arguments: Json = {}  # noqa: RUF012 (msgspec copies empty defaults)
+    malformed: str | None = None  # what the model wrote, if that was not a JSON object
+
+
+class Opaque(Data, frozen=True):
+    """Parts of a reply, such as signed reasoning, that go back only to their maker."""
+
+    provider: str
+    data: Any
+
+
+class User(Data, frozen=True, tag="user", tag_field="role"):
+    text: str
+    media: tuple[Media, ...] = ()
+
+
+class Assistant(Data, frozen=True, tag="assistant", tag_field="role"):
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    opaque: Opaque | None = None
+
+
+class ToolResult(Data, frozen=True, tag="tool", tag_field="role"):
+    call_id: str
+    name: str
+    text: str
+    error: bool = False
+    untrusted: bool = False
+    media: tuple[Media, ...] = ()
+
+
+Message: TypeAlias = User | Assistant | ToolResult
+
+
+class Usage(Data, frozen=True):
+    """Token counts. Input includes both cache counts, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    requests: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.requests + other.requests,
+        )

@@ -1,0 +1,79 @@
+"""What an endpoint's complaint means."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from journeyman.errors import (
+    BadKey,
+    ContextOverflow,
+    ModelError,
+    QuotaSpent,
+    RateLimited,
+    Refused,
+    Unavailable,
+    UnknownModel,
+)
+from journeyman.secrets import scrub
+
+_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|billing_error"
+    r"|spend_limit_(exceeded|reached)|usage_limit_exceeded|credit balance is too low"
+)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|maximum context length|max context length"
+    r"|reduce the length of the messages|prompt is too long|input token count"
+    r"|number of tokens allowed|exceeds? the (available )?context"
+)
+_NO_MODEL = re.compile(r"model_not_found|model\b.{0,120}(not found|does not exist)|unknown model")
+
+
+class BadCall(ModelError):
+    """The endpoint checked the model's tool call itself and threw it out. Another try may do."""
+
+    retryable = True
+
+
+def failure(model: str, status: int | None, body: bytes) -> ModelError:
+    """The error for an HTTP refusal or, with no `status`, for an error inside a 200 reply."""
+    text = body[:20_000].decode(errors="replace")
+    try:
+        problem: Any = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        problem = re.sub(r"<[^<>]*>", " ", text)  # a gateway's page
+    code = status
+    for key in (0, "error", "message", "detail"):
+        if isinstance(problem, dict):
+            if status is None and isinstance(problem.get("code"), int):
+                code = problem["code"]
+            problem = problem.get(key) or problem
+        elif isinstance(problem, list) and problem and key == 0:
+            problem = problem[0]
+    kind, advice = _meaning(code, text.lower())
+    said = " ".join(scrub(str(problem)).split())[:500]
+    where = f"HTTP {status}" if status else "an error inside its reply"
+    message = f"{model} answered {where}: {said} {advice}".strip()
+    return kind(message, status=status, billed=status is None or kind is BadCall)
+
+
+def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
+    if status == 402 or _QUOTA.search(text):
+        return QuotaSpent, "(The account's quota is spent; asking again will not help.)"
+    if status != 429 and (status == 413 or _OVERFLOW.search(text)):
+        return ContextOverflow, "(The request does not fit the model's context window.)"
+    if status in (401, 403):
+        return BadKey, "(Check the API key.)"
+    if status in (400, 404, None) and _NO_MODEL.search(text):
+        return UnknownModel, "(Check the model's name.)"
+    if status == 404:
+        return UnknownModel, "(Check the model's name, and that base_url is complete.)"
+    if "tool_use_failed" in text:
+        return BadCall, ""
+    if status == 400 and "content_filter" in text:
+        return Refused, ""
+    if status == 429:
+        return RateLimited, ""
+    if status is None or status in (408, 409) or status >= 500:
+        return Unavailable, ""
+    return ModelError, "(Redirects are not followed; fix base_url.)" if status < 400 else ""
