@@ -1,1 +1,58 @@
-"""Journeyman."""
+"""Agents that survive crashes, never repeat a side effect, and need no API key."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from journeyman.agent import Agent as Agent
+    from journeyman.branches import parallel as parallel
+    from journeyman.context import Context as Context
+    from journeyman.errors import JourneymanError as JourneymanError
+    from journeyman.errors import ToolError as ToolError
+    from journeyman.events import Pending as Pending
+    from journeyman.guard import Guard as Guard
+    from journeyman.journal import Journal as Journal
+    from journeyman.limits import Limits as Limits
+    from journeyman.messages import Media as Media
+    from journeyman.model import ModelCall as ModelCall
+    from journeyman.model import Price as Price
+    from journeyman.model import Settings as Settings
+    from journeyman.run import Run as Run
+    from journeyman.secrets import Secret as Secret
+    from journeyman.step_functions import step as step
+    from journeyman.toolkit import Tool as Tool
+    from journeyman.toolkit import ToolCall as ToolCall
+    from journeyman.toolkit import tool as tool
+    from journeyman.workflows import workflow as workflow
+
+# Names load at first use, so that the command can show its help at once.
+_MODULES = {
+    "agent": ["Agent"],
+    "branches": ["parallel"],
+    "context": ["Context"],
+    "errors": ["JourneymanError", "ToolError"],
+    "events": ["Pending"],
+    "guard": ["Guard"],
+    "journal": ["Journal"],
+    "limits": ["Limits"],
+    "messages": ["Media"],
+    "model": ["ModelCall", "Price", "Settings"],
+    "run": ["Run"],
+    "secrets": ["Secret"],
+    "step_functions": ["step"],
+    "toolkit": ["Tool", "ToolCall", "tool"],
+    "workflows": ["workflow"],
+}
+
+if not TYPE_CHECKING:
+    __all__ = [name for names in _MODULES.values() for name in names]
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"journeyman.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'journeyman' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

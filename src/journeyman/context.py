@@ -9,6 +9,8 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from journeyman.threads import in_thread
+
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 
 
@@ -39,14 +41,23 @@ def is_context(hint: object) -> bool:
     return (typing.get_origin(hint) or hint) is Context
 
 
-def with_context(function: Callable[..., Any], values: int) -> Callable[..., Any]:
-    """Let a callback on `values` arguments be called with the context first, wanted or not."""
-    needed = [
-        parameter
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
-    ]
-    return function if len(needed) > values else lambda _, *rest: function(*rest)
+class Callback:
+    """A user's function of some values, sync or async, which may take the context first."""
+
+    def __init__(self, function: Callable[..., Any], values: int, blocks: bool = False) -> None:
+        needed = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
+        ]
+        self._function, self._skip = function, int(len(needed) <= values)
+        self._threaded = blocks and not inspect.iscoroutinefunction(function)
+
+    async def __call__(self, context: Context, *values: Any) -> Any:
+        given = (context, *values)[self._skip :]
+        if self._threaded:
+            return await settled(await in_thread(self._function, *given))
+        return await settled(self._function(*given))
 
 
 async def settled(value: Any) -> Any:

@@ -46,6 +46,14 @@ class Diverged(JourneymanError):
     """The code no longer fits what the journal holds."""
 
 
+class StepFailed(JourneymanError):
+    """A step or a child agent failed. A replay raises this too, so catch it, not its cause."""
+
+
+class CodeFailed(JourneymanError):
+    """The program's own code, other than a tool, raised the error that is this one's cause."""
+
+
 class Busy(JourneymanError):
     """Another driver is working on this conversation."""
 

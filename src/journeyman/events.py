@@ -3,7 +3,7 @@
 `Recorded` events go to the journal, and all else is a view of them. The others only stream.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, Union
 
 from msgspec import UNSET, Struct
 
@@ -59,7 +59,7 @@ class RunStarted(Recorded):
     name: str
     conversation: str | None = None
     user: str | None = None
-    metadata: Json = {}  # noqa: RUF012
+    metadata: Json = {}
     arguments: Json | None = None  # of a workflow
 
 
@@ -122,6 +122,12 @@ class StepFinished(Recorded):
     seconds: float = 0.0
 
 
+class HandedOff(Recorded):
+    """Another agent has the conversation from here on."""
+
+    to: str
+
+
 class Tainted(Recorded):
     """Untrusted content came in by another way than a tool's result."""
 
@@ -176,3 +182,5 @@ STATUS_AFTER: dict[type[Recorded], Status] = {
     RunFailed: "failed",
     RunCancelled: "cancelled",
 }
+
+AnyRecorded: Any = Union[tuple(Recorded.__subclasses__())]  # noqa: UP007 (for decoders)

@@ -40,7 +40,7 @@ class Call(Data, frozen=True):
 
     id: str
     name: str
-    arguments: Json = {}  # noqa: RUF012 (msgspec copies empty defaults)
+    arguments: Json = {}
     malformed: str | None = None  # what the model wrote, if that was not a JSON object
 
 

@@ -10,7 +10,7 @@ import msgspec
 from journeyman.context import Context
 from journeyman.errors import UsageError
 from journeyman.messages import Assistant, Call, Data, Json, Message, Stop, Usage
-from journeyman.tool import ToolSpec
+from journeyman.toolkit import ToolSpec
 
 T = TypeVar("T")
 Item = TypeVar("Item")

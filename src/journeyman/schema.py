@@ -32,6 +32,11 @@ def explain(error: ValidationError) -> str:
     return "; ".join(lines) + (f"; and {len(problems) - 10} more" if problems[10:] else "")
 
 
+def first_line(error: Exception) -> str:
+    """The cause, without pydantic's advice, which users of a tool cannot follow."""
+    return str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
+
+
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
     """The hints of a function, a partial or a callable object."""
     while isinstance(function, functools.partial):

@@ -9,7 +9,7 @@ from journeyman.models.chat import OpenAIChat
 __all__ = ["OpenAIChat", "resolve"]
 
 
-def resolve(model: str | Model | None) -> Model:
+def resolve(model: str | Model | None, *, base_url: str | None = None) -> Model:
     """The model that a name such as "local" or "openai-chat:NAME" stands for.
 
     `None` means `JOURNEYMAN_MODEL`, or else "local".
@@ -20,6 +20,10 @@ def resolve(model: str | Model | None) -> Model:
         model = os.environ.get("JOURNEYMAN_MODEL") or "local"
     if not isinstance(model, str):
         raise UsageError(f"A model must be a name or a Model, not {type(model).__name__}.")
+    if base_url:
+        if model == "local":
+            raise UsageError("A base URL needs the name of a model that it serves.")
+        return OpenAIChat(model.removeprefix("openai-chat:"), base_url=base_url)
     provider, _, name = model.strip().partition(":")
     if provider == "local":
         from journeyman.models.local import Local

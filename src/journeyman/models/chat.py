@@ -11,7 +11,7 @@ from journeyman.messages import Assistant, Json, Media, Message, ToolResult, Use
 from journeyman.model import ModelCall, Reply, output_instructions
 from journeyman.models.chat_reply import ChatDecoder
 from journeyman.models.remote import RemoteModel
-from journeyman.tool import ToolSpec
+from journeyman.toolkit import ToolSpec
 
 
 class OpenAIChat(RemoteModel):

@@ -15,7 +15,7 @@ from journeyman.context import Context, is_context, settled
 from journeyman.errors import UsageError
 from journeyman.events import Effect
 from journeyman.messages import Data, Json, Media
-from journeyman.schema import Parameters, checker, type_hints
+from journeyman.schema import Parameters, checker, first_line, type_hints
 from journeyman.threads import in_thread
 
 P = ParamSpec("P", default=...)
@@ -124,7 +124,7 @@ class Tool(Generic[P, R]):
                 description = self.description or inspect.getdoc(self.function) or ""
                 spec = ToolSpec(self.name, description, {"type": "object", **self.schema})
         except Exception as error:
-            cause = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
+            cause = first_line(error)
             raise UsageError(f"Cannot build a schema for the tool {self.name}: {cause}") from None
         known = [*spec.schema.get("properties", ()), *self._injected]
         for name in [*self._approval_parameters(known), self.sends]:

@@ -1,0 +1,220 @@
+"""A model, instructions and tools, run in a loop."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypedDict, Unpack
+
+from msgspec import UNSET
+from typing_extensions import TypeForm, TypeVar
+
+from journeyman import events as e
+from journeyman import steps
+from journeyman.brief import Brief, add_tools
+from journeyman.context import Callback, Context
+from journeyman.driver import Driver, Job, drive
+from journeyman.errors import Diverged
+from journeyman.guard import Guard
+from journeyman.history import History, Prompt, opening
+from journeyman.journal import Journal, JournalTarget
+from journeyman.limits import Limits
+from journeyman.loop import converse
+from journeyman.messages import Json
+from journeyman.model import Middleware, Model, Settings
+from journeyman.models import resolve
+from journeyman.output import Output
+from journeyman.run import Run
+from journeyman.scope import Scope, active, refuse_if_replayed
+from journeyman.stream import Stream
+from journeyman.threads import block_on
+from journeyman.toolkit import Tool, ToolSet
+
+Deps = TypeVar("Deps", default=Any)
+Out = TypeVar("Out", default=str)
+ToolLike: TypeAlias = "Callable[..., Any] | ToolSet | Agent[Any, Any]"
+T = TypeVar("T", bound=ToolLike)
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
+    """What `run`, `run_sync` and `stream` take.
+
+    Attributes:
+        conversation: Runs with the same name see each other's messages.
+        run_id: The same id twice is the same run, so a client may safely retry.
+        user: Whose run it is, for budgets and listings.
+        deps: Any object for tools to use, as `ctx.deps`. It is never stored.
+        history: Messages that come before the prompt, such as worked examples.
+        metadata: JSON data to keep with the run.
+    """
+
+    conversation: str | None
+    run_id: str | None
+    user: str | None
+    deps: Deps
+    history: History
+    metadata: Json
+
+
+class Agent(Generic[Deps, Out]):
+    """A model that works on a prompt with tools until it has a valid answer.
+
+        agent = Agent("local", tools=[calculator])
+        print(agent.run_sync("What is 17% of 2,340?").output)
+
+    Args:
+        model: A name or a `Model`. `None` means `JOURNEYMAN_MODEL`, or else "local".
+        instructions: Text, or a function of the context that gives it.
+        tools: Functions, `@tool` functions, tool sets and other agents.
+        output: The type of the answer.
+        validate: A function of the answer, and optionally first of the context. It raises
+            `ValueError` with what the model should correct.
+        guards: Checks on the prompt and the answer. A plain function checks the prompt.
+        approve: A function of a `Pending` that answers approvals and questions on the spot.
+        journal: Where runs are kept: a path, a `Journal` or, by default, memory.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        name: str = "agent",
+        instructions: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
+        tools: Iterable[ToolLike] = (),
+        output: TypeForm[Out] = str,  # type: ignore[assignment]
+        validate: Callable[..., object] | None = None,
+        settings: Settings | None = None,
+        limits: Limits | None = None,
+        guards: Iterable[Guard | Callable[..., object]] = (),
+        approve: Callable[..., object] | None = None,
+        middleware: Sequence[Middleware] = (),
+        journal: JournalTarget = None,
+    ) -> None:
+        checks = [guard if isinstance(guard, Guard) else Guard(guard) for guard in guards]
+        self.name, self.journal = name, Journal.of(journal)
+        self.brief = Brief(
+            name,
+            resolve(model),
+            Callback(instructions, 0) if callable(instructions) else instructions,
+            settings or Settings(),
+            limits or Limits(),
+            Output(output),
+            validate and Callback(validate, 1),
+            approve and Callback(approve, 1, blocks=True),
+            tuple(middleware),
+            [guard for guard in checks if guard.on == "input"],
+            [guard for guard in checks if guard.on == "output"],
+        )
+        for tool in tools:
+            self.tool(tool)
+
+    @property
+    def model(self) -> Model:
+        return self.brief.model
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name} on {self.model.id}>"
+
+    def tool(self, tool: T) -> T:
+        """Add a tool. This works as a decorator too."""
+        if isinstance(tool, Agent):
+            add_tools(self.brief.tools, [tool.as_tool()])
+        elif not isinstance(tool, Tool) and callable(getattr(tool, "tools", None)):
+            self.brief.tool_sets.append(tool)  # type: ignore[arg-type]
+        else:
+            add_tools(self.brief.tools, [tool if isinstance(tool, Tool) else Tool(tool)])  # type: ignore[arg-type]
+        return tool
+
+    def as_tool(self, name: str | None = None, description: str | None = None) -> Tool:
+        """This agent as another's tool. It works in the caller's run, under the caller's limits."""
+
+        async def delegate(task: str) -> Out:
+            """Give a task to another agent.
+
+            Args:
+                task: All that it needs to know, since it sees nothing of this conversation.
+            """
+            return await self(task)
+
+        brief = self.brief
+        only_reads = not brief.tool_sets and all(t.effect == "read" for t in brief.tools.values())
+        role = brief.instructions[:300] if isinstance(brief.instructions, str) else ""
+        return Tool(
+            delegate,
+            name=name or re.sub(r"[^\w-]", "_", self.name, flags=re.ASCII),
+            description=description or f"Give a task to the {self.name} agent. {role}".strip(),
+            effect="read" if only_reads else "idempotent",
+            harmless=True,  # its own calls are recorded and checked one by one
+            timeout=None,
+        )
+
+    async def run(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Run[Out]:
+        """Run until finished or paused. Any other end raises a `JourneymanError` with the run."""
+        return await drive(self._start(prompt, **options))
+
+    def run_sync(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Run[Out]:
+        """`run` for blocking code and notebooks. Ctrl-C leaves the run resumable."""
+        return block_on(self.run(prompt, **options))
+
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Stream[Out]:
+        """`run`, as events that end in `RunFinished` or `RunPaused`."""
+        return Stream(partial(drive, self._start(prompt, **options)))
+
+    async def resume(self, run_id: str, *, deps: Deps | None = None) -> Run[Out]:
+        """Continue a run that is paused, interrupted or failed, or fetch a finished one."""
+        return await drive(self._job(run_id, (), deps))
+
+    def resume_sync(self, run_id: str, *, deps: Deps | None = None) -> Run[Out]:
+        return block_on(self.resume(run_id, deps=deps))
+
+    def resume_stream(self, run_id: str, *, deps: Deps | None = None) -> Stream[Out]:
+        return Stream(partial(drive, self._job(run_id, (), deps)))
+
+    async def __call__(self, prompt: Prompt, *, deps: Deps | None = None) -> Out:
+        """Just the output. In a workflow or a tool, it is a recorded step of that run."""
+        if (scope := active()) is None:
+            return (await self.run(prompt, deps=deps)).output  # type: ignore[arg-type]
+        messages, fresh = opening(prompt), list[Out]()
+        digest = steps.digest(messages)
+        key = steps.next_key(scope, self.name, digest, "idempotent")
+
+        async def work(inner: Scope) -> None:
+            inner.deps = inner.deps if deps is None else deps
+            if not inner.state.prompted:
+                inner.note(e.Prompted(messages))
+            fresh.append(await converse(self.brief, inner))
+
+        if not steps.recorded(scope, key):
+            await steps.perform(scope, e.StepStarted(key, self.name, digest), work)
+            return fresh[0]
+        answer = scope.child(key).state.answer
+        assert answer
+        return self._read(answer.message.text)
+
+    def _start(
+        self,
+        prompt: Prompt,
+        *,
+        conversation: str | None = None,
+        run_id: str | None = None,
+        user: str | None = None,
+        deps: Deps | None = None,
+        history: History = (),
+        metadata: Json | None = None,
+    ) -> Job:
+        refuse_if_replayed(self.name)
+        started = e.RunStarted(
+            self.name, conversation, user, steps.plain(metadata) if metadata else {}
+        )
+        return self._job(run_id, (started, e.Prompted(opening(prompt, history))), deps)
+
+    def _job(self, run_id: str | None, events: Sequence[e.Recorded], deps: Deps | None) -> Job:
+        return Job(self.journal, run_id, events, self._work, self._read, deps)
+
+    async def _work(self, driver: Driver) -> tuple[Out, Any]:
+        return await converse(self.brief, Scope(driver, driver.job.deps)), UNSET
+
+    def _read(self, text: str) -> Out:
+        try:
+            return self.brief.output.parse(text)  # type: ignore[no-any-return]
+        except ValueError as error:
+            raise Diverged(f"The recorded answer does not fit the output type: {error}") from None

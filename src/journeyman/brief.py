@@ -1,0 +1,72 @@
+"""All that the loop needs to know about an agent."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from journeyman.context import Callback, Context
+from journeyman.errors import UsageError
+from journeyman.guard import Guard
+from journeyman.limits import Limits
+from journeyman.model import Middleware, Model, Settings
+from journeyman.output import Output
+from journeyman.toolkit import Tool, ToolSet
+
+
+@dataclass(eq=False)
+class Handoff(Tool):
+    """A tool whose call gives the conversation to another agent."""
+
+    target: "Brief | None" = field(default=None, kw_only=True)
+
+
+@dataclass(eq=False, slots=True)
+class Brief:
+    name: str
+    model: Model
+    instructions: str | Callback
+    settings: Settings
+    limits: Limits
+    output: Output
+    validate: Callback | None
+    approver: Callback | None
+    middleware: Sequence[Middleware]
+    input_guards: Sequence[Guard]
+    output_guards: Sequence[Guard]
+    tools: dict[str, Tool] = field(default_factory=dict)
+    tool_sets: list[ToolSet] = field(default_factory=list)
+
+    async def all_tools(self, context: Context) -> dict[str, Tool]:
+        tools = dict(self.tools)
+        for tool_set in self.tool_sets:
+            add_tools(tools, await tool_set.tools(context))
+        choice = self.settings.tool_choice
+        if choice not in (None, "auto", "none", "required", *tools):
+            raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
+        return tools
+
+    def handed_to(self, name: str | None) -> "Brief":
+        """The named agent's part, still under this one's output type, limits and guards."""
+        team = [self] if name else []
+        for member in team:
+            if member.name == name and member is not self:
+                return replace(
+                    member,
+                    limits=self.limits,
+                    output=self.output,
+                    validate=self.validate,
+                    middleware=list(dict.fromkeys([*self.middleware, *member.middleware])),
+                    input_guards=[*self.input_guards, *member.input_guards],
+                    output_guards=[*self.output_guards, *member.output_guards],
+                )
+            targets = (tool.target for tool in member.tools.values() if isinstance(tool, Handoff))
+            team += [target for target in targets if target and target not in team]
+        return self
+
+
+def add_tools(tools: dict[str, Tool], more: Iterable[Tool]) -> None:
+    for tool in more:
+        if tool.spec.name in tools:
+            raise UsageError(
+                f"Two tools are named {tool.name}. Rename one with tool(function, name=...)."
+            )
+        tools[tool.name] = tool

@@ -1,0 +1,123 @@
+"""Answering what a run waits for."""
+
+import asyncio
+import json
+import sys
+from typing import Any, Literal
+
+import click
+
+from journeyman.cli.options import journal_option, open_journal
+from journeyman.cli.terminal import say
+from journeyman.errors import UsageError
+from journeyman.events import Pending
+
+Decision = Literal["approve", "deny", "resolve"]
+by_option = click.option("--by", help="Who decides. By default your login name.")
+
+
+def describe_pending(pending: Pending) -> str:
+    """The arguments are never cut short, since a person approves exactly these."""
+    lines = [f"[{pending.id}] {pending.reason}"]
+    if pending.kind in ("approval", "unknown_outcome"):
+        lines.append(f"  {pending.tool} {json.dumps(pending.arguments, ensure_ascii=False)}")
+    return "\n".join(lines)
+
+
+def ask_at_terminal(pending: Pending) -> tuple[Decision, Any] | None:
+    """The answer of the person at the terminal, if there is one who gives one."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()) or "user" in (
+        pending.arguments if pending.kind == "budget" else ()
+    ):
+        return None
+
+    def prompt(question: str, **more: Any) -> Any:
+        return click.prompt(question, err=True, show_default=False, **{"default": "", **more})
+
+    say(describe_pending(pending), color="yellow")
+    if pending.kind == "question":
+        return ("resolve", text) if (text := prompt("Your answer (Enter: later)")) else None
+    question, keys = {
+        "approval": ("Run it? [y]es, [n]o, [e]dit, Enter: later", "yne"),
+        "unknown_outcome": ("[s]upply its result, [r]un it again, [g]ive up, Enter: later", "srg"),
+        "budget": ("Allow as much again? [y]es, [n]o, Enter: later", "yn"),
+    }[pending.kind]
+    while (key := prompt(question).strip().lower()[:1]) not in keys:
+        pass
+    if key == "e":
+        return "approve", prompt(
+            "Arguments to change, as JSON", value_proc=_arguments, default=None
+        )
+    if key == "s":
+        return "resolve", _result(prompt("Result", default=None))
+    if key in ("n", "g"):
+        return "deny", prompt("Reason (optional)") or None
+    return ("approve", None) if key else None
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    if not isinstance(value := _result(text), dict):
+        raise click.BadParameter('Give a JSON object, such as {"amount": 20}.')
+    return value
+
+
+def _result(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _answer(journal: str | None, id: str, decision: Decision, value: Any, by: str | None) -> None:
+    async def answer() -> str:
+        book, pending_id = open_journal(journal), id
+        if await book.find(id):
+            waiting = [one.id for one in (await book.get(id)).pending]
+            raise UsageError(f"That is a run. It waits for: {', '.join(waiting) or 'nothing'}.")
+        await book.answer(pending_id, decision, value, by)
+        return pending_id.rpartition(".")[0]
+
+    say(f"Recorded. Resume run {asyncio.run(answer())} to go on.")
+
+
+@click.command()
+@click.argument("pending_id")
+@click.option("--arguments", metavar="JSON", help="Arguments to change first.")
+@by_option
+@journal_option
+def approve(pending_id: str, arguments: str | None, by: str | None, journal: str | None) -> None:
+    """Let a waiting call run once. For an unknown outcome, this runs it again."""
+    _answer(
+        journal, pending_id, "approve", None if arguments is None else _arguments(arguments), by
+    )
+
+
+@click.command()
+@click.argument("pending_id")
+@click.argument("reason", nargs=-1)
+@by_option
+@journal_option
+def deny(pending_id: str, reason: tuple[str, ...], by: str | None, journal: str | None) -> None:
+    """Refuse a waiting call, or give up on an unknown outcome. The model hears the REASON."""
+    _answer(journal, pending_id, "deny", " ".join(reason) or None, by)
+
+
+@click.command()
+@click.argument("pending_id")
+@click.argument("result")
+@by_option
+@journal_option
+def resolve(pending_id: str, result: str, by: str | None, journal: str | None) -> None:
+    """Answer a question, or supply the RESULT, as text or JSON, of an unknown outcome."""
+    _answer(journal, pending_id, "resolve", _result(result), by)
+
+
+@click.command()
+@click.argument("run_id")
+@click.argument("reason", nargs=-1)
+@by_option
+@journal_option
+def cancel(run_id: str, reason: tuple[str, ...], by: str | None, journal: str | None) -> None:
+    """End a run for good."""
+    asyncio.run(open_journal(journal).cancel(run_id, " ".join(reason), by=by))
+    say(f"Run {run_id} is cancelled.")

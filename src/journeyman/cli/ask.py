@@ -1,0 +1,162 @@
+"""`ask` and `resume`: drive a run, show what it does, and put its questions to the person."""
+
+import asyncio
+import select
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from journeyman import events as e
+from journeyman.agent import Agent
+from journeyman.cli import options
+from journeyman.cli.answers import ask_at_terminal, describe_pending
+from journeyman.cli.runs import summary
+from journeyman.cli.terminal import one_line, say, write, write_json
+from journeyman.errors import JourneymanError, UsageError
+from journeyman.journal import new_id
+from journeyman.run import Run
+from journeyman.stream import Stream
+from journeyman.workflows import Workflow
+
+MAX_INPUT = 10 << 20
+PAUSED = 3
+
+
+@click.command()
+@click.argument("question", nargs=-1)
+@options.agent_options
+@click.option("--conversation", "-c", help="Runs with the same name see each other's messages.")
+@click.option("--user", help="Whose run it is.")
+@options.journal_option
+@options.json_option
+def ask(
+    question: tuple[str, ...],
+    conversation: str | None,
+    user: str | None,
+    journal: str | None,
+    as_json: bool,
+    **choice: str | None,
+) -> None:
+    """Answer QUESTION, to which piped input is added. Progress goes to stderr."""
+    words = " ".join(word for word in question if word != "-")
+    piped = _piped(wait=not words or "-" in question)
+    if not (prompt := f"{words}\n\n{piped}".strip()):
+        raise UsageError('The prompt is empty. Try: journeyman ask "What is 17% of 2,340?"')
+    agent, run_id = options.load_agent(journal, **choice), new_id()
+    kept = {name: value for name, value in choice.items() if value and "@" not in value}
+    more: dict[str, Any] = {"conversation": conversation} if conversation else {}
+    stream = agent.stream(prompt, run_id=run_id, user=user, metadata={"command": kept}, **more)
+    _follow(agent, stream, run_id, as_json, {"agent": choice["agent"], "journal": journal})
+
+
+@click.command()
+@click.argument("run_id")
+@options.agent_options
+@options.journal_option
+@options.json_option
+def resume(run_id: str, journal: str | None, as_json: bool, **choice: str | None) -> None:
+    """Continue a run. One that began with --agent, or in a program, needs --agent here too."""
+    if not choice["agent"]:
+        began = asyncio.run(options.open_journal(journal).get(run_id)).metadata.get("command")
+        if began is None or "agent" in began:  # a journal never decides which code is loaded
+            spec = shlex.quote(began["agent"]) if began else "MODULE:NAME"
+            raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
+        same_model = not (choice["model"] or choice["base_url"])
+        for name in ("files", "model", "base_url") if same_model else ("files",):
+            choice[name] = choice[name] or began.get(name)
+    agent = options.load_agent(journal, **choice)
+    flags = {"agent": choice["agent"], "journal": journal}
+    _follow(agent, agent.resume_stream(run_id), run_id, as_json, flags)
+
+
+def _piped(wait: bool) -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    if not wait and sys.platform != "win32" and not select.select([sys.stdin], [], [], 2)[0]:
+        say("Waiting for piped input. If there is none, run with </dev/null.", dim=True)
+    data = sys.stdin.buffer.read(MAX_INPUT + 1)
+    if len(data) > MAX_INPUT:
+        raise UsageError(f"The piped input is larger than {MAX_INPUT >> 20} MB.")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise UsageError("The piped input is not UTF-8 text.") from None
+
+
+def _follow(
+    agent: Agent[Any, Any] | Workflow[Any, Any],
+    stream: Stream[Any],
+    run_id: str,
+    as_json: bool,
+    flags: dict[str, str | None],
+) -> None:
+    given = {name: f" --{name} {shlex.quote(value)}" for name, value in flags.items() if value}
+    again = f"journeyman resume {run_id}{''.join(given.values())}"
+    try:
+        with asyncio.Runner() as runner:
+            while (run := runner.run(_show(stream, as_json))).status == "paused":
+                answered = False
+                for pending in run.pending:
+                    if answer := ask_at_terminal(pending):
+                        runner.run(agent.journal.answer(pending.id, *answer))
+                        answered = True
+                if not answered:
+                    break
+                stream = agent.resume_stream(run_id)
+    except (KeyboardInterrupt, click.Abort):
+        say(f"\nInterrupted. To go on: {again}")
+        raise
+    except JourneymanError as error:
+        if as_json:
+            known = summary(error.run) if error.run else {}
+            write_json({**known, "status": known.get("status", "failed"), "error": str(error)})
+        raise
+    if as_json:
+        write_json(summary(run))
+    if run.status == "paused":
+        for pending in run.pending:
+            say(describe_pending(pending), color="yellow")
+        where = given.get("journal", "")
+        say(f"Paused. Answer with journeyman approve, deny or resolve ID{where}, then: {again}")
+        sys.exit(PAUSED)
+
+
+async def _show(stream: Stream[Any], as_json: bool) -> Run[Any]:
+    """A terminal gets text as it comes. A pipe gets only the answer, once that is known good."""
+    live, written = sys.stdout.isatty() and not as_json, False
+
+    def end_line() -> None:
+        nonlocal written
+        if written:
+            write("")
+        written = False
+
+    try:
+        async for event in stream:
+            match event:
+                case e.TextDelta(scope="") if live:
+                    write(event.text, end="")
+                    written = True
+                case e.RunFinished(output=output) if not (as_json or written):
+                    (write if isinstance(output, str) else write_json)(output)
+                case _ if line := progress(event):
+                    end_line()
+                    say(line, dim=True)
+    finally:
+        end_line()
+    return stream.run
+
+
+def progress(event: e.Event) -> str | None:
+    match event:
+        case e.ToolStarted():
+            return f"→ {event.name} {one_line(event.arguments)}"
+        case e.ToolFinished(result=result):
+            return f"{'✗' if result.error else '←'} {one_line(result.text)}"
+        case e.StepStarted():
+            return f"→ {event.name}"
+        case e.ReplyDiscarded() | e.AnswerRejected():
+            return f"✗ Discarded: {one_line(event.reason)}"
+    return None

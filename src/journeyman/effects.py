@@ -1,0 +1,307 @@
+"""Runs tool calls so that no write happens twice, and none without the approval it needs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from journeyman import events as e
+from journeyman import policy
+from journeyman.driver import Paused
+from journeyman.errors import Diverged, JourneymanError, StepFailed, ToolError, UsageError
+from journeyman.messages import Call, Json, ToolResult
+from journeyman.model import Middleware, chain
+from journeyman.scope import NotYet, Scope, together
+from journeyman.secrets import scrub
+from journeyman.state import UNKNOWN, denial
+from journeyman.steps import record_failures
+from journeyman.toolkit import Tool, ToolCall, render
+
+logger = logging.getLogger("journeyman")
+_UNDER_WAY = ToolError("The call has begun, and cannot begin again.")
+
+
+class Question(BaseException):
+    """Raised by a tool to pause the run. A person's answer becomes the call's result."""
+
+
+async def unknown_outcome(
+    scope: Scope, call_id: str, name: str, arguments: Json, why: str = "was interrupted"
+) -> e.Answered:
+    reason = (
+        f"{name} {why}, so it may or may not have taken effect. Find out, then supply its "
+        "result (resolve), run it again (approve) or give up (deny)."
+    )
+    return await scope.ask(call_id, "unknown_outcome", reason, name, arguments)
+
+
+async def approved(
+    scope: Scope,
+    call_id: str,
+    tool: Tool,
+    arguments: Json,
+    values: Json,
+    parse: Callable[..., Json],
+) -> tuple[Json, Json]:
+    """The final arguments and their values, once a person has agreed where one has to.
+
+    Raises `ToolError` on a denial.
+    """
+    attempt = scope.state.attempt(call_id)
+    if not (attempt.pending and attempt.pending.kind == "approval"):
+        reason = policy.reason_to_ask(scope.driver.log, tool, arguments)
+        if tool.approval and await tool.wants_approval(values, scope.child(call_id).context):
+            reason = f"{tool.name} needs approval. {reason or ''}".strip()
+        if not reason:
+            return arguments, values
+        scope.ask_anew(call_id, "approval", reason, tool.name, arguments)
+    while True:
+        answer = await scope.ask(call_id, "approval", "", tool.name, arguments)
+        if answer.decision == "deny":
+            raise ToolError(denial(answer))
+        assert attempt.pending
+        final = attempt.pending.arguments if answer.value is None else answer.value
+        if final == scrub(arguments):
+            return arguments, values
+        try:
+            return final, parse(final)
+        except ValueError as error:
+            reason = f"The approved arguments do not fit {tool.name} ({error}). Answer again."
+            scope.ask_anew(call_id, "approval", reason, tool.name, arguments)
+            raise Paused from None
+
+
+class Runner:
+    """Runs the calls of one scope."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        tools: Mapping[str, Tool],
+        middleware: Sequence[Middleware] = (),
+        result_chars: int | None = None,
+    ) -> None:
+        self.scope, self.tools = scope, tools
+        self.middleware, self.result_chars = middleware, result_chars
+        self._early: dict[str, tuple[Call, asyncio.Task[e.ToolFinished | None]]] = {}
+
+    def start_early(self, call: Call) -> None:
+        """Begin a read whose reply is still streaming. It leaves no trace unless it is adopted."""
+
+        async def attempt() -> e.ToolFinished | None:
+            with suppress(NotYet, Question):
+                return await _Execution(self, call, early=True).outcome()
+            return None
+
+        self._early[call.id] = call, asyncio.create_task(attempt())
+
+    def drop_early(self) -> None:
+        while self._early:
+            self._early.popitem()[1][1].cancel()
+
+    async def run_all(self, calls: Iterable[Call]) -> None:
+        state, paused = self.scope.state, False
+        todo = [call for call in calls if not state.attempt(call.id).finished]
+        for batch in policy.batches(todo, self.tools):
+            try:
+                if paused:  # nothing may run, but a person can be asked for all approvals at once
+                    for call in batch:
+                        with suppress(Paused):
+                            await _Execution(self, call).ask_ahead()
+                elif len(batch) == 1:
+                    await self.run(batch[0])
+                else:
+                    await together(map(self.run, batch))
+            except Paused:
+                paused = True
+        if paused:
+            raise Paused
+
+    async def run(self, call: Call) -> ToolResult:
+        """A call's recorded result or, if it has none, its result once that is recorded."""
+        scope = self.scope
+        attempt = scope.state.attempt(call.id)
+        if not attempt.finished:
+            event = None
+            if (early := self._early.pop(call.id, None)) and early[0] == call:
+                scope.note(e.ToolStarted(call.id, call.name))
+                event = await early[1]
+                attempt.started = attempt.started if event else None
+            elif early:
+                early[1].cancel()
+            await scope.record(event or await _Execution(self, call).outcome())
+        assert isinstance(attempt.finished, e.ToolFinished)
+        return attempt.finished.result
+
+
+class _Execution:
+    """One call's way through the middleware to its tool."""
+
+    def __init__(self, runner: Runner, call: Call, early: bool = False) -> None:
+        self._runner, self._scope, self._call = runner, runner.scope, call
+        self._tool = runner.tools.get(call.name)
+        self._inner = runner.scope.child(call.id)
+        self._inner.early = self._early = early
+        self._inner.runner = runner
+        self._ran: Tool | None = None
+        self._written: ToolResult | BaseException | None = None
+        self._only_ask = False
+
+    async def ask_ahead(self) -> None:
+        log, tool = self._scope.driver.log, self._tool
+        if tool and (tool.approval or policy.reason_to_ask(log, tool, self._call.arguments)):
+            self._only_ask = True
+            await self.outcome()
+
+    async def outcome(self) -> e.ToolFinished:
+        call, began = self._call, time.perf_counter()
+        try:
+            result = await self._from_person() or await self._through_middleware()
+        except Question as question:
+            if self._early:
+                raise
+            await self._scope.ask(call.id, "question", str(question), call.name, call.arguments)
+            return await self.outcome()
+        except (Exception, SystemExit) as error:
+            if self._scope.driver.fatal:
+                raise self._scope.driver.fatal from None
+            text = _describe(error)
+            logger.info("Tool %s failed: %s", call.name, scrub(text))
+            if isinstance(self._written, ToolResult):  # "error" would invite the model to repeat it
+                result = self._result(f"The call was done, but its result was lost ({text}).")
+            else:
+                result = self._result(text, error=True)
+        record_failures(self._inner)
+        if self._written is _UNDER_WAY:  # middleware cut it short, or swallowed its pause
+            started = self._scope.state.attempt(call.id).started
+            assert isinstance(started, e.ToolStarted)
+            await unknown_outcome(self._scope, call.id, call.name, started.arguments)
+        if self._ran and self._ran.untrusted and not result.untrusted:
+            result = replace(result, untrusted=True)
+        if not self._early and (edited := self._scope.state.attempt(call.id).edited):
+            changed = f"[A person changed the arguments to {msgspec.json.encode(edited).decode()}]"
+            result = replace(result, text=f"{changed}\n{result.text}")
+        cap = self._runner.result_chars
+        shown = cap if cap and len(result.text) > cap + 200 else None  # the notice takes room too
+        return e.ToolFinished(result, round(time.perf_counter() - began, 4), shown)
+
+    def _result(self, value: object, error: bool = False) -> ToolResult:
+        text, media = render(value)
+        return ToolResult(self._call.id, self._call.name, text, error, media=media)
+
+    async def _from_person(self) -> ToolResult | None:
+        """The result that a person gave in the tool's place, if one did."""
+        scope, call, tool = self._scope, self._call, self._tool
+        attempt = scope.state.attempts.get(call.id)
+        if not attempt or not (attempt.started or attempt.pending):
+            return None
+        answer, kind = attempt.answer, attempt.pending and attempt.pending.kind
+        if kind == "question":
+            answer = await scope.ask(call.id, "question", "", call.name, call.arguments)
+        elif attempt.write_in_doubt or (attempt.started and tool and tool.effect == "write"):
+            assert isinstance(attempt.started, e.ToolStarted)
+            kind = "unknown_outcome"
+            answer = await unknown_outcome(scope, call.id, call.name, attempt.started.arguments)
+        if answer and answer.decision == "resolve":
+            self._ran = tool
+            return self._result(answer.value)
+        if answer and answer.decision == "deny":
+            told = {"unknown_outcome": UNKNOWN, "question": "The person declined to answer."}
+            text = f"{told[kind]} {answer.value or ''}" if kind in told else denial(answer)
+            return self._result(text.strip(), error=True)
+        if not tool:
+            raise self._diverged("the agent no longer has that tool")
+        return None
+
+    def _diverged(self, why: object) -> JourneymanError:
+        return self._scope.driver.abort(
+            Diverged(
+                f"The pending call of {self._call.name} no longer fits: {why}. Resume with the "
+                "earlier code, or deny the call."
+            )
+        )
+
+    async def _through_middleware(self) -> ToolResult:
+        call, tool = self._call, self._tool
+        if tool is None:
+            names = ", ".join(list(self._runner.tools)[:50]) or "none"
+            raise ToolError(f"There is no tool named {call.name[:100]!r}. The tools are: {names}.")
+        if call.malformed is not None:
+            raise ToolError(
+                f"The arguments were not one whole JSON object, so {call.name} did not run. "
+                f"Call it again. You wrote: {call.malformed}"
+            )
+        request = ToolCall(tool, call.arguments, call.id, self._inner.context)
+        if not self._runner.middleware:
+            return await self._innermost(request)
+        result = await self._inner.enter(chain(self._runner.middleware, self._innermost)(request))
+        if isinstance(result, ToolResult):
+            return replace(result, call_id=call.id, name=call.name)
+        return self._result(result)
+
+    async def _innermost(self, request: ToolCall) -> ToolResult:
+        if self._written is not None:  # middleware that retries cannot repeat a write
+            if self._written is _UNDER_WAY:
+                raise ToolError(*_UNDER_WAY.args)
+            if isinstance(self._written, BaseException):
+                raise self._written
+            return self._written
+        scope, call, tool = self._scope, self._call, request.tool
+        arguments, values = await self._admitted(request)
+        if self._only_ask:
+            raise Paused
+        if not self._early:
+            is_the_models = call.id in scope.state.open and arguments == call.arguments
+            stored = UNSET if is_the_models else arguments
+            scope.note(e.ToolStarted(call.id, call.name, stored, tool.effect))
+            if tool.effect != "read" or tool.sends:
+                await scope.driver.flush()
+        self._ran = tool
+        is_write = tool.effect == "write"
+        self._written = _UNDER_WAY if is_write else None
+        try:
+            async with asyncio.timeout(tool.timeout) as timer:
+                value = await self._inner.enter(tool.invoke(values, request.context))
+        except TimeoutError as error:
+            why = f"timed out after {tool.timeout} s" if timer.expired() else "timed out"
+            if is_write:
+                await unknown_outcome(scope, call.id, call.name, arguments, why)
+            raise ToolError(f"{call.name} {why}. {error}".strip()) from None
+        except (Exception, SystemExit) as error:
+            self._written = error if is_write else None
+            raise
+        result = self._result(value)
+        self._written = result if is_write else None
+        return result
+
+    async def _admitted(self, request: ToolCall) -> tuple[Json, Json]:
+        scope, call, tool, arguments = self._scope, self._call, request.tool, request.arguments
+        attempt = scope.state.attempts.get(call.id)
+        started = attempt.started if attempt and not self._ran else None
+        if isinstance(started, e.ToolStarted) and started.arguments != scrub(arguments):
+            arguments = started.arguments  # a repeat is the same call, whatever middleware does now
+        try:
+            _ = tool.spec
+            values = tool.parse(arguments)
+        except ValueError as error:
+            if started or (attempt and attempt.pending):
+                raise self._diverged(error) from None
+            raise ToolError(f"Invalid arguments, so {call.name} did not run: {error}") from None
+        if self._early:
+            if await tool.wants_approval(values, request.context):
+                raise NotYet
+            return arguments, values
+        if attempt and getattr(attempt.started, "arguments", None) == scrub(arguments):
+            return arguments, values  # it was let through before
+        return await approved(scope, call.id, tool, arguments, values, tool.parse)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, ToolError | StepFailed | UsageError):
+        return f"Error: {error}"
+    return f"Error: {type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,189 @@
+"""The one loop: ask the model, run its calls, judge its answer. Each turn reads only the log.
+
+So a run that starts and a run that resumes after a crash take the same path.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from journeyman import events as e
+from journeyman import policy
+from journeyman.brief import Brief
+from journeyman.effects import Runner
+from journeyman.errors import Blocked, InvalidOutput, Refused, UsageError
+from journeyman.guard import Guard
+from journeyman.messages import Assistant
+from journeyman.metering import Meter, in_time, take_step
+from journeyman.model import ModelCall, Reply, chain
+from journeyman.output import flaw
+from journeyman.paging import read_result
+from journeyman.scope import Scope, together
+from journeyman.secrets import scrub
+from journeyman.turn import Turn
+
+
+async def converse(brief: Brief, scope: Scope) -> Any:
+    """Work on the prompt that `scope` has recorded, until there is a valid answer."""
+    scope.bounds = (*scope.bounds, (scope.path, brief.limits))
+    scope.approver = brief.approver or scope.approver
+    return await in_time(_Loop(brief, scope).run(), brief.limits.seconds)
+
+
+class _Loop:
+    def __init__(self, brief: Brief, scope: Scope) -> None:
+        self.first, self.scope, self.state = brief, scope, scope.state
+        self.turn: Turn | None = None
+        self.withheld: e.Event | None = None  # the answer, until the output guards pass
+
+    async def run(self) -> Any:
+        state, rejections = self.state, 0
+        await self.prepare()
+        try:
+            while True:
+                if state.open:
+                    await self.runner.run_all(list(state.open.values()))
+                    if state.agent != self.agent:
+                        await self.prepare()
+                elif not state.answer:
+                    await self.ask_model()
+                else:
+                    output, problem = await self.judge(state.answer)
+                    if problem is None:
+                        return output
+                    self.scope.note(e.AnswerRejected(problem))
+                    rejections += 1
+                    if (most := self.brief.limits.retries) is not None and rejections > most:
+                        raise InvalidOutput(
+                            f"The model gave no valid answer in {rejections} tries. "
+                            f"It was last told: {problem}"
+                        )
+        finally:
+            self.runner.drop_early()
+
+    async def prepare(self) -> None:
+        """Work out the tools and instructions of whichever agent has the conversation."""
+        scope, self.agent = self.scope, self.state.agent
+        self.brief = brief = self.first.handed_to(self.agent)
+        scope.model = brief.model
+        context, setup = scope.context, scope.child(f"~setup{len(scope.driver.log.events)}")
+        self.tools = await setup.enter(brief.all_tools(context))
+        instructions = brief.instructions
+        if not isinstance(instructions, str):
+            instructions = await setup.enter(instructions(context)) or ""
+        self.runner = Runner(scope, self.tools, brief.middleware, brief.limits.result_chars)
+        has_budget = bool(context.user and await scope.driver.journal.store.budget(context.user))
+        self.meter = chain(brief.middleware, Meter(scope, has_budget))
+        self.call = ModelCall(
+            brief.model,
+            (),
+            scrub(instructions),
+            [tool.spec for tool in self.tools.values()],
+            brief.output.schema,
+            brief.settings,
+            context=context,
+        )
+
+    async def ask_model(self) -> None:
+        scope, state, brief = self.scope, self.state, self.brief
+        take_step(scope)
+        await scope.driver.flush()
+        call = self.next_call()
+        checks = () if state.replies else brief.input_guards
+        turn = self.turn = None
+        if scope.driver.feed:
+            held = bool(checks or brief.output_guards)
+            turn = self.turn = Turn(scope, self.runner, brief.output, held)
+            turn.tools_may_start = not checks
+            call = replace(call, listener=turn)
+        began = asyncio.get_running_loop().time()
+        asking = scope.child(f"~turn{state.replies}").enter(self.meter(call))
+        reply = await (self.beside_guards(asking, checks) if checks else asking)
+        if not isinstance(reply, Reply):
+            raise UsageError(
+                f"Middleware must return the model's Reply, not {type(reply).__name__}."
+            )
+        message, taken = reply.message, set[str]()
+        calls = tuple(policy.well_named(one, state, taken) for one in message.calls)
+        if calls != message.calls:
+            message = structs.replace(message, calls=calls)
+        if turn:
+            turn.end(message.text)
+        if reply.stop != "end":
+            self.runner.drop_early()
+        seconds = round(asyncio.get_running_loop().time() - began, 4)
+        model = reply.model or brief.model.id
+        event = e.ModelReplied(message, reply.usage, model, reply.stop, seconds, reply.usd)
+        self.withheld = scope.note(event, show=not brief.output_guards)
+        if brief.output_guards and calls:  # no guard reads the text beside calls, so none shows
+            scope.show(structs.replace(self.withheld, message=Assistant(calls=calls)))
+        await scope.driver.flush()
+
+    def next_call(self) -> ModelCall:
+        call, state = self.call, self.state
+        if state.long_results and "read_result" not in self.tools:
+            tool = self.tools["read_result"] = read_result(state, self.brief.limits.result_chars)
+            call = replace(call, tools=[*call.tools, tool.spec])
+        if state.replies and call.settings.tool_choice not in (None, "auto", "none"):
+            call = replace(call, settings=replace(call.settings, tool_choice=None))
+        self.call = call
+        return replace(call, messages=state.messages[:])
+
+    async def beside_guards(self, asking: Awaitable[Reply], guards: Sequence[Guard]) -> Reply:
+        """The first model call overlaps the input guards, but counts only if they pass."""
+        assert self.state.prompted
+        task = asyncio.ensure_future(asking)
+        try:
+            await self.check(guards, self.state.prompted.messages[-1].text)
+            if self.turn and not self.brief.output_guards:
+                self.turn.release()
+            return await task
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+            if not task.cancelled():
+                task.exception()  # the guard's verdict is what matters
+
+    async def check(self, guards: Sequence[Guard], text: str) -> None:
+        async def one(number: int, guard: Guard) -> None:
+            inner = self.scope.child(f"~{guard.on}{self.state.replies}.{number}")
+            inner.quiet = True
+            await inner.enter(guard(self.call.context, text))
+
+        await together(one(number, guard) for number, guard in enumerate(guards))
+
+    async def judge(self, answer: e.ModelReplied) -> tuple[Any, str | None]:
+        """The output, or else what to tell the model."""
+        scope, brief, text = self.scope, self.brief, answer.message.text
+        if answer.stop == "refusal":
+            scope.note(e.AnswerRejected("The reply was refused or filtered.", withdrawn=True))
+            said = "" if brief.output_guards else text[:300]
+            raise Refused(f"{answer.model} refused to answer, or was filtered. {said}".strip())
+        if problem := flaw(answer, self.tools):
+            return None, problem
+        try:
+            output = await scope.child(f"~answer{self.state.replies}").enter(self.typed(text))
+        except ValueError as error:
+            if isinstance(error, UsageError):
+                raise
+            form = " Give only JSON that fits the schema." if brief.output.schema else ""
+            return None, f"Your answer is not valid: {error}\nGive a corrected answer.{form}"
+        if brief.output_guards:
+            try:
+                await self.check(brief.output_guards, text)
+            except Blocked as error:
+                scope.note(e.AnswerRejected(str(error), withdrawn=True))
+                raise
+            if self.turn and self.withheld:
+                self.turn.release()
+                scope.show(self.withheld)
+        return output, None
+
+    async def typed(self, text: str) -> Any:
+        output, validate = self.brief.output.parse(text), self.brief.validate
+        if validate and await validate(self.call.context, output) is False:
+            raise ValueError("it failed a check")
+        return output

@@ -1,0 +1,56 @@
+"""What may run now, as pure functions of the log."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from journeyman.messages import Call, Json
+from journeyman.state import Log, State
+from journeyman.toolkit import Tool
+
+
+def reason_to_ask(log: Log, tool: Tool, arguments: Json) -> str | None:
+    """Why a call needs approval although its tool does not ask for it."""
+    if tool.name in log.in_doubt:
+        return f"An earlier call of {tool.name} may have taken effect; this one may repeat it."
+    if not log.taint.source or tool.harmless or (tool.effect == "read" and not tool.sends):
+        return None
+    if tool.effect == "read":
+        sent = [arguments.get(tool.sends)] if isinstance(tool.sends, str) else arguments.values()
+        if all(log.taint.is_safe_url(value, tool.allowed_hosts) for value in sent):
+            return None
+    danger = "sends data out" if tool.effect == "read" else "changes things"
+    return (
+        f"The conversation holds untrusted content ({log.taint.source}), and {tool.name} {danger}. "
+        "If it can do no harm, declare it with effect='read' and no `sends`, or harmless=True."
+    )
+
+
+def may_start_early(tool: Tool | None) -> bool:
+    return bool(tool and tool.effect == "read" and not tool.sends)
+
+
+def batches(calls: Iterable[Call], tools: Mapping[str, Tool]) -> Iterator[list[Call]]:
+    """Neighbouring reads run together, and everything else alone, in the model's order."""
+    reads: list[Call] = []
+    for call in calls:
+        if (tool := tools.get(call.name)) is None or tool.effect == "read":
+            reads.append(call)
+            continue
+        if reads:
+            yield reads
+        reads = []
+        yield [call]
+    if reads:
+        yield reads
+
+
+def well_named(call: Call, state: State, taken: set[str]) -> Call:
+    """The call under an id that is new to the conversation and to its reply, which `taken` is."""
+    id, number = call.id, len(state.call_ids) + len(taken)
+    while not 0 < len(id) <= 200 or "/" in id or id in state.call_ids or id in taken:
+        id = f"call_{(number := number + 1)}"
+    taken.add(id)
+    if id == call.id and call.name:
+        return call
+    return replace(call, id=id, name=call.name or "unnamed")

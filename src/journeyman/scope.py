@@ -1,0 +1,163 @@
+"""A place in a run: the run itself, a tool call, a step, a branch or a child agent."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from journeyman import events as e
+from journeyman.context import Callback, Context
+from journeyman.driver import Driver, Paused
+from journeyman.errors import AlreadyAnswered, LimitExceeded, UsageError
+from journeyman.limits import Limits
+from journeyman.messages import Json
+from journeyman.model import Model
+from journeyman.state import State
+
+if TYPE_CHECKING:
+    from journeyman.effects import Runner
+
+T = TypeVar("T")
+MAX_DEPTH = 64
+current: ContextVar["Scope | None"] = ContextVar("journeyman_scope", default=None)
+
+
+class NotYet(BaseException):
+    """A call that began before its reply was whole needs the journal, so it has to wait."""
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    driver: Driver
+    deps: Any
+    path: str = ""
+    bounds: tuple[tuple[str, Limits], ...] = ()  # of each agent around, with its scope
+    approver: Callback | None = None
+    model: Model | None = None
+    quiet: bool = False  # its events are recorded, but not streamed
+    early: bool = False
+    runner: "Runner | None" = None  # in a tool call: what runs it, and the agent's other tools
+    replayed: bool = False  # its code runs again on each resume, as a workflow's does
+    owner: "asyncio.Task[Any] | None" = None
+    seen: dict[str, int] = field(default_factory=dict)  # how often each step's name came up
+    visited: int = 0  # how many steps came up
+    failures: list[tuple["Scope", e.StepFinished]] = field(default_factory=list)  # unrecorded
+
+    @property
+    def state(self) -> State:
+        return self.driver.log.state(self.path)
+
+    @property
+    def context(self) -> Context:
+        started = self.driver.log.started
+        assert started
+        return Context(self.deps, started.run, started.conversation, started.user, self.path)
+
+    def child(self, key: str) -> "Scope":
+        if self.path.count("/") >= MAX_DEPTH:
+            raise LimitExceeded(f"Agents, tools and steps are nested more than {MAX_DEPTH} deep.")
+        path = f"{self.path}/{key}" if self.path else key
+        return Scope(
+            self.driver,
+            self.deps,
+            path,
+            self.bounds,
+            self.approver,
+            self.model,
+            self.quiet,
+            self.early,
+        )
+
+    async def enter(self, work: Awaitable[T]) -> T:
+        """Await `work` in this scope, which then belongs to the running task."""
+        before, self.owner = self.owner, asyncio.current_task()
+        token = current.set(self)
+        try:
+            return await work
+        finally:
+            current.reset(token)
+            self.owner = before
+
+    def show(self, event: e.Event) -> None:
+        if self.driver.feed and not self.quiet:
+            event.scope = self.path
+            self.driver.feed.put(event)
+
+    def note(self, event: e.Recorded, show: bool = True) -> e.Recorded:
+        if self.early:
+            raise NotYet
+        event.scope = self.path
+        event = self.driver.note(event)
+        if show:
+            self.show(event)
+        return event
+
+    async def record(self, event: e.Recorded) -> None:
+        self.note(event)
+        await self.driver.flush()
+
+    async def ask(
+        self, call_id: str, kind: e.PendingKind, reason: str, tool: str | None, arguments: Json
+    ) -> e.Answered:
+        """A person's answer about a call. Without one, the run pauses."""
+        attempt = self.state.attempt(call_id)
+        if not (attempt.pending and attempt.pending.kind == kind):
+            self.ask_anew(call_id, kind, reason, tool, arguments)
+        assert attempt.pending
+        if not attempt.answer and self.approver and kind in ("approval", "question"):
+            await self._consult(self.approver, attempt.pending)
+        if not attempt.answer:
+            raise Paused
+        return attempt.answer
+
+    def ask_anew(
+        self, call_id: str, kind: e.PendingKind, reason: str, tool: str | None, arguments: Json
+    ) -> None:
+        id = f"{self.driver.run_id}.{os.urandom(4).hex()}"
+        self.note(e.Asked(call_id, e.Pending(id, kind, reason, tool, arguments)))
+
+    async def _consult(self, approver: Callback, pending: e.Pending) -> None:
+        """The callback's answer goes through the journal, where it may lose to another's."""
+        await self.driver.flush()
+        async with self.driver.consulting:
+            verdict = await approver(self.context, pending)
+        journal = self.driver.journal
+        try:
+            if pending.kind == "question" and isinstance(verdict, str):
+                await journal.resolve(pending.id, verdict, by="callback")
+            elif verdict is False or isinstance(verdict, str):
+                await journal.deny(pending.id, verdict or "", by="callback")
+            elif pending.kind == "approval" and (verdict is True or isinstance(verdict, dict)):
+                arguments = None if verdict is True else verdict
+                await journal.approve(pending.id, arguments=arguments, by="callback")
+        except AlreadyAnswered:
+            pass
+        await self.driver.flush(even_if_idle=True)
+
+
+def active() -> Scope | None:
+    """The scope of the running code, unless that is a task which has outlived its run."""
+    scope = current.get()
+    return scope if scope and not scope.driver.is_over else None
+
+
+def refuse_if_replayed(name: str) -> None:
+    if (scope := active()) and scope.replayed:
+        raise UsageError(
+            f"In a workflow, call {name} as `await {name}(...)`. A run of its own is not recorded "
+            "there, and would happen again on every resume."
+        )
+
+
+async def together(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Let every one settle, and only then raise an error or, failing that, pause."""
+    outcomes = await asyncio.gather(*works, return_exceptions=True)
+    raise_worst(outcome for outcome in outcomes if isinstance(outcome, BaseException))
+    return outcomes  # type: ignore[return-value]
+
+
+def raise_worst(errors: Iterable[BaseException]) -> None:
+    if worst := min(errors, key=lambda error: isinstance(error, Paused), default=None):
+        raise worst

@@ -1,0 +1,111 @@
+"""What a journal needs from the place where it is kept."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+import msgspec
+
+from journeyman.events import Recorded, Status
+from journeyman.messages import Data
+
+Period: TypeAlias = Literal["day", "week", "month", "ever"]
+FORMAT = 1
+
+
+class RunInfo(Data, frozen=True):
+    """A run in a listing. `log` names its conversation's log, which an unnamed one has too."""
+
+    id: str
+    log: str
+    name: str
+    user: str | None
+    status: Status
+    started: float
+    updated: float
+
+    @property
+    def conversation(self) -> str | None:
+        return None if self.log.startswith("~") else self.log
+
+
+class Query(NamedTuple):
+    id: str | None = None
+    log: str | None = None
+    user: str | None = None
+    status: Status | None = None
+    text: str | None = None
+    limit: int | None = None
+
+
+class Claim(NamedTuple):
+    """The right to drive a log, with its events from position `start` on."""
+
+    epoch: int
+    start: int
+    events: Sequence[Recorded]
+
+
+class Store(Protocol):
+    """Each method is one transaction, and a call takes effect before any later one.
+
+    Failures of the medium raise `JournalError`.
+    """
+
+    async def claim(self, log: str, epoch: int = 0, length: int = 0) -> Claim:
+        """Raise the log's epoch, or raise `Busy` if its driver is alive.
+
+        A caller that was the last driver, at `epoch`, already has the first `length` events.
+        No epoch is ever used twice, even if the log was deleted in between.
+        """
+
+    async def append(
+        self,
+        log: str,
+        events: Sequence[Recorded],
+        *,
+        after: int,
+        epoch: int | None = None,
+        release: bool = False,
+    ) -> Sequence[Recorded]:
+        """Add events if the log has exactly `after`. If not, add none and return those missed.
+
+        Raises `Busy` if `epoch` is given and is no longer the log's, or if a run's id is taken.
+        """
+
+    async def release(self, log: str, epoch: int) -> None:
+        """Give up a claim, if it still holds."""
+
+    async def read(self, log: str) -> Sequence[Recorded]: ...
+
+    async def runs(self, query: Query) -> list[RunInfo]:
+        """Newest first. A run whose driver has gone is "interrupted"."""
+
+    async def delete(self, logs: dict[str, float]) -> list[str]:
+        """Erase, beyond recovery, each log that has no driver and no event after its given time."""
+
+    async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
+        """The budget of the user "" holds for all who have none of their own."""
+
+    async def budget(self, user: str) -> tuple[float, Period] | None: ...
+
+    async def spent(self, user: str, since: int) -> float:
+        """Dollars charged from that day on."""
+
+    async def charge(self, user: str, day: int, usd: float, since: int, cap: float) -> bool:
+        """Add a charge, unless that would take the sum from day `since` on past `cap`."""
+
+    def close(self) -> None: ...
+
+
+def mentions(event: Recorded, text: str) -> bool:
+    """Whether anything that was said or passed in the event holds `text`, in any case."""
+
+    def search(value: object) -> bool:
+        if isinstance(value, msgspec.Struct):
+            return any(search(getattr(value, name)) for name in value.__struct_fields__)
+        if isinstance(value, dict | list | tuple):
+            return any(map(search, value.values() if isinstance(value, dict) else value))
+        return type(value) in (str, int) and wanted in str(value).casefold()
+
+    wanted = text.casefold()
+    return search(event)

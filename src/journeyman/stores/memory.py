@@ -1,0 +1,138 @@
+"""A store that lasts as long as its process."""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from journeyman.errors import Busy
+from journeyman.events import STATUS_AFTER, Recorded, RunStarted
+from journeyman.store import Claim, Period, Query, RunInfo, mentions
+
+
+@dataclass(slots=True)
+class _Log:
+    events: list[Recorded] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+    epoch: int = 0
+    driven: bool = False
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._logs: dict[str, _Log] = {}
+        self._runs: dict[str, RunInfo] = {}
+        self._budgets: dict[str, tuple[float, Period] | None] = {}
+        self._charges: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self._epochs = itertools.count(1)
+        self._lock = threading.RLock()  # blocking and async callers are on different threads
+
+    async def claim(self, log: str, epoch: int = 0, length: int = 0) -> Claim:
+        with self._lock:
+            kept = self._logs.setdefault(log, _Log())
+            if kept.driven:
+                raise Busy(f"A run is active in {log.lstrip('~')!r}. Try again when it has ended.")
+            start = length if kept.epoch == epoch else 0
+            kept.epoch, kept.driven = next(self._epochs), True
+            return Claim(kept.epoch, start, kept.events[start:])
+
+    async def append(
+        self,
+        log: str,
+        events: Sequence[Recorded],
+        *,
+        after: int,
+        epoch: int | None = None,
+        release: bool = False,
+    ) -> Sequence[Recorded]:
+        with self._lock:
+            kept = self._logs.get(log) or _Log()
+            if epoch not in (None, kept.epoch) or len(kept.events) < after:
+                raise Busy(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
+            if len(kept.events) > after:
+                return kept.events[after:]
+            for event in events:
+                if type(event) is RunStarted and event.run in self._runs:
+                    raise Busy(f"The journal already has a run {event.run!r}.")
+            for event in events:
+                if isinstance(event, RunStarted):
+                    kept.runs.append(event.run)
+                    self._runs[event.run] = RunInfo(
+                        event.run, log, event.name, event.user, "running", event.time, event.time
+                    )
+                elif status := STATUS_AFTER.get(type(event)):
+                    info = self._runs[event.run]
+                    self._runs[event.run] = replace(info, status=status, updated=event.time)
+            kept.events += events
+            kept.driven &= not release
+            self._logs[log] = kept
+            return ()
+
+    async def release(self, log: str, epoch: int) -> None:
+        if (kept := self._logs.get(log)) and kept.epoch == epoch:
+            kept.driven = False
+
+    async def read(self, log: str) -> Sequence[Recorded]:
+        return list(kept.events) if (kept := self._logs.get(log)) else []
+
+    async def runs(self, query: Query) -> list[RunInfo]:
+        found = []
+        with self._lock:
+            for id in [query.id] if query.id is not None else list(self._runs):
+                if not (info := self._runs.get(id)):
+                    continue
+                kept = self._logs[info.log]
+                if info.status == "running" and not kept.driven:
+                    info = replace(info, status="interrupted")
+                if (
+                    query.log in (None, info.log)
+                    and query.user in (None, info.user)
+                    and query.status in (None, info.status)
+                    and (
+                        not query.text
+                        or any(e.run == id and mentions(e, query.text) for e in kept.events)
+                    )
+                ):
+                    found.append(info)
+        return sorted(found, key=lambda info: info.started)[::-1][: query.limit]
+
+    async def delete(self, logs: dict[str, float]) -> list[str]:
+        with self._lock:
+            idle = [
+                log
+                for log, time in logs.items()
+                if (kept := self._logs.get(log))
+                and not (kept.driven or (kept.events and kept.events[-1].time > time))
+            ]
+            for log in idle:
+                self.forget(log)
+            return idle
+
+    def forget(self, log: str, epoch: int | None = None) -> None:
+        """Drop a log at once, unless it was claimed again after `epoch`."""
+        with self._lock:
+            if (kept := self._logs.get(log)) and epoch in (None, kept.epoch):
+                for run in self._logs.pop(log).runs:
+                    del self._runs[run]
+
+    async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
+        self._budgets[user] = budget
+
+    async def budget(self, user: str) -> tuple[float, Period] | None:
+        return self._budgets.get(user) or self._budgets.get("")
+
+    async def spent(self, user: str, since: int) -> float:
+        with self._lock:
+            return sum(usd for day, usd in self._charges[user].items() if day >= since)
+
+    async def charge(self, user: str, day: int, usd: float, since: int, cap: float) -> bool:
+        with self._lock:
+            if fits := await self.spent(user, since) + usd <= cap:
+                self._charges[user][day] = self._charges[user].get(day, 0.0) + usd
+            return fits
+
+    def close(self) -> None:
+        pass

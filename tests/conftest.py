@@ -1,0 +1,54 @@
+import os
+import re
+
+import pytest
+from hypothesis import settings
+from support import Server
+
+IN_CI = bool(os.environ.get("CI"))
+PROVIDER_VARIABLE = re.compile(
+    r"(?i).*(_API_KEY|_KEY|_AUTH_TOKEN|_BASE_URL|_PROXY)|JOURNEYMAN_MODEL|HF_TOKEN"
+    r"|(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|OLLAMA|SEARXNG|SMTP|CALDAV)_.*"
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    for name in filter(PROVIDER_VARIABLE.fullmatch, list(os.environ)):
+        del os.environ[name]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not (IN_CI or os.environ.get("JOURNEYMAN_HEAVY_TESTS")):
+        pytest.skip("needs a service or a large model; set JOURNEYMAN_HEAVY_TESTS=1")
+
+
+def fail_if_skipped(report):
+    if IN_CI and report.skipped:
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True)
+def own_home(request, tmp_path_factory, monkeypatch):
+    """Heavy tests keep the real data folder, so that a model is converted only once."""
+    if not request.node.get_closest_marker("heavy"):
+        monkeypatch.setenv("JOURNEYMAN_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
