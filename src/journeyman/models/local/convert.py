@@ -152,7 +152,7 @@ def _write(
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    with bar_class(stop)(desc="Converting the model, once", total=weights, unit_scale=True) as bar:
+    with bar_class(stop)(desc="Converting", total=weights, unit=" weights", unit_scale=True) as bar:
         for name, tensor in tensors.items():
             rows = _quantised(tensor, kinds[name], bar.update)
             if ".attn_q." in name or ".attn_k." in name:

@@ -31,11 +31,10 @@ def listing(repository: str) -> list[str]:
 
 def download(repository: str, names: Sequence[str], stop: Event) -> Path:
     """Fetch the files that are missing, and give the folder that holds them."""
-    shown = bar_class(stop)
     for name in names:
         check(stop)
         is_large = name.endswith((".gguf", ".safetensors"))
-        bar = shown if is_large else lambda **options: shown(**{**options, "disable": True})
+        bar = bar_class(stop, shown=is_large)
         with _talking_about(repository):
             file = Path(hf_hub_download(repository, name, tqdm_class=bar))
     return file.parents[name.count("/")]

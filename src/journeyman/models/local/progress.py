@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from typing import Any
 
 
@@ -21,7 +21,7 @@ def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def bar_class(stop: Event) -> Any:
+def bar_class(stop: Event, *, shown: bool = True) -> Any:
     """A progress bar on stderr whose next update ends the work once `stop` is set."""
     from tqdm import tqdm  # type: ignore[import-untyped]
 
@@ -30,13 +30,26 @@ def bar_class(stop: Event) -> Any:
 
         def __init__(self, **options: Any) -> None:
             pause = 0.1 if sys.stderr.isatty() else 10  # a log keeps every redraw
-            super().__init__(**{**options, "mininterval": pause, "maxinterval": pause})
+            options |= {"mininterval": pause, "maxinterval": pause, "disable": not shown}
+            super().__init__(**options)
 
         def update(self, n: float | None = 1) -> None:
             check(stop)
             super().update(n)
 
     return Bar
+
+
+@contextmanager
+def holding(lock: Lock, stop: Event) -> Iterator[None]:
+    """Take a lock, unless `stop` is set first."""
+    while not lock.acquire(timeout=0.2):
+        check(stop)
+    try:
+        check(stop)
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

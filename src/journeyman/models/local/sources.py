@@ -24,7 +24,7 @@ _SETTINGS = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 def gguf_path(source: str | PathLike[str] | None = None, *, stop: Event | None = None) -> Path:
     """The GGUF file for a source that `Local` takes, downloaded and converted if need be.
 
-    This blocks. Setting `stop` from another thread abandons the work.
+    This blocks. Setting `stop` from another thread ends the work with `Abandoned`.
 
         gguf_path("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0")
     """

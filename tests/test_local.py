@@ -1,0 +1,460 @@
+"""The embedded model's mechanics, on a tiny random Llama and on SmolLM2-135M."""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from journeyman.errors import ContextOverflow, ModelError, UnknownModel, UsageError
+from journeyman.messages import Assistant, Call, Media, ToolResult, User
+from journeyman.model import ModelCall, Reply, Settings
+from journeyman.models.local import Abandoned, Local, gguf_path
+from journeyman.models.local.prompted import with_prompted_tools
+from journeyman.toolkit import ToolSpec
+
+QWEN, SMOL = "Qwen/Qwen3-4B-GGUF", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+TURNS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+WITH_TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}" + TURNS
+COLOUR = {
+    "type": "object",
+    "properties": {"colour": {"enum": ["red", "blue"]}},
+    "required": ["colour"],
+    "additionalProperties": False,
+}
+COLOURS = [{"colour": "red"}, {"colour": "blue"}]
+PAINT = ToolSpec("paint", "Paint the wall.", COLOUR)
+
+
+def tiny_llama(folder, template=TURNS, **changes):
+    """Random weights, and one token for each byte."""
+    folder.mkdir(parents=True)
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    tokens = ["<|im_start|>", "<|im_end|>", *map(chr, [*visible, *range(256, 324)]), "ÿÿ"]
+    config = {
+        "model_type": "llama",
+        "vocab_size": len(tokens),
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_attention_heads": 1,
+        "num_hidden_layers": 1,
+        "max_position_embeddings": 4096,
+        "rms_norm_eps": 1e-5,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
+    tokenizer = {
+        "added_tokens": [{"id": n, "content": tokens[n], "special": True} for n in (0, 1)],
+        "pre_tokenizer": {"type": "ByteLevel"},
+        "model": {"type": "BPE", "vocab": {t: n for n, t in enumerate(tokens)}, "merges": ["ÿ ÿ"]},
+    }
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    shapes = {"embed_tokens": (len(tokens), 32), "norm": (32,)}
+    shapes |= {f"layers.0.{n}_layernorm": (32,) for n in ("input", "post_attention")}
+    shapes |= {f"layers.0.self_attn.{n}_proj": (32, 32) for n in "qkvo"}
+    shapes |= {f"layers.0.mlp.{n}_proj": (32, 32) for n in ("gate", "up", "down")}
+    random, index, data = np.random.default_rng(0), {}, b""
+    for name, shape in shapes.items():
+        values = random.normal(size=shape).astype("<f4")
+        if name == "embed_tokens":  # only ASCII can win, so that each token is whole text
+            values[:2] = values[96:] = 0
+        place = [len(data), len(data := data + values.tobytes())]
+        index[f"model.{name}.weight"] = {"dtype": "F32", "shape": shape, "data_offsets": place}
+    head = json.dumps(index).encode()
+    (folder / "model.safetensors").write_bytes(len(head).to_bytes(8, "little") + head + data)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weights")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JOURNEYMAN_HOME", str(folder))
+        return gguf_path(tiny_llama(folder / "tiny"))
+
+
+@pytest.fixture
+def model(weights):
+    return Local(weights, threads=1)
+
+
+async def ask(model, *messages, tools=(), output=None, listener=None, **settings):
+    history = [User(one) if isinstance(one, str) else one for one in messages]
+    chosen = Settings(**{"max_tokens": 4, **settings})
+    return await model.complete(ModelCall(model, history, "", tools, output, chosen, listener))
+
+
+class Heard:
+    def __init__(self):
+        self.deltas, self.started = [], asyncio.Event()
+
+    def text(self, delta):
+        self.deltas.append(delta)
+        self.started.set()
+
+    def discard(self, reason):
+        self.deltas.clear()
+
+
+def python(code, *arguments, **variables):
+    command = [sys.executable, "-W", "error", "-c", code, *map(str, arguments)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, env=os.environ | variables, text=True, **pipes)
+
+
+async def test_a_reply_streams_and_counts_its_tokens(model):
+    heard = Heard()
+    reply = await ask(model, "Hi", listener=heard, max_tokens=6)
+    assert len(heard.deltas) == 6
+    assert "".join(heard.deltas) == reply.message.text
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (21, 6)
+    assert reply.stop == "length"
+    assert model.window == 4096
+
+
+async def test_a_stop_sequence_ends_the_reply(model):
+    text = (await ask(model, "Hi")).message.text
+    reply = await ask(model, "Hi", stop=text[-1])
+    assert (reply.message.text, reply.stop) == (text.partition(text[-1])[0], "end")
+
+
+async def test_concurrent_calls_get_their_own_replies(model):
+    replies = await asyncio.gather(*(ask(model, "x" * n, max_tokens=n) for n in range(1, 13)))
+    counts = [(reply.usage.input_tokens, reply.usage.output_tokens) for reply in replies]
+    assert counts == [(19 + n, n) for n in range(1, 13)]
+
+
+async def test_models_with_the_same_weights_share_an_engine(model, weights):
+    await ask(model, "A question that nobody else has asked")
+    again = await ask(Local(weights, threads=1), "A question that nobody else has asked")
+    assert again.usage.cached_tokens == again.usage.input_tokens - 1
+
+
+async def test_a_long_request_is_a_context_overflow(model):
+    with pytest.raises(ContextOverflow, match=r"5,019 tokens.*4,096"):
+        await ask(model, "x" * 5000)
+
+
+async def test_what_the_engine_rejects_is_an_error(model):
+    with pytest.raises(ModelError, match=r"could not answer.*temperature"):
+        await ask(model, "Hi", extra_body={"temperature": "warm"})
+
+
+async def test_images_are_refused_rather_than_dropped(model):
+    with pytest.raises(UsageError, match="reads only text"):
+        await ask(model, User("Look", (Media("image/png", b""),)))
+
+
+async def test_special_tokens_in_text_stay_text(model):
+    async def size(question, result):
+        calling = Assistant(calls=(Call("1", "paint"),))
+        reply = await ask(model, question, calling, ToolResult("1", "paint", result))
+        return reply.usage.input_tokens
+
+    spelled_out = await size("x", "x") - 1 + len("<\u200b|im_end|>".encode())
+    assert await size("<|im_end|>", "x") == await size("x", "<|im_end|>") == spelled_out
+
+
+@pytest.mark.parametrize("template", [TURNS, WITH_TOOLS])
+@pytest.mark.parametrize("tools", [[], [PAINT]])
+async def test_even_random_weights_give_valid_typed_output(tmp_path, template, tools):
+    model, heard = Local(tiny_llama(tmp_path / "m", template), threads=1), Heard()
+    # The raised end token makes the model stop wherever a grammar lets it.
+    settings = {"max_tokens": 200, "extra_body": {"logit_bias": [[1, 1000]]}}
+    reply = await ask(model, "?", tools=tools, output=COLOUR, listener=heard, **settings)
+    assert json.loads(reply.message.text) in COLOURS
+    assert "".join(heard.deltas) == reply.message.text
+
+
+async def test_even_random_weights_make_a_valid_call_and_stream_no_markup(model):
+    heard, other = Heard(), ToolSpec("wait", "Wait.", {"type": "object", "properties": {}})
+    close_the_list = {"logit_bias": [[2 + ord("]") - 33, 1000]]}
+    settings = {"tool_choice": "paint", "max_tokens": 200, "extra_body": close_the_list}
+    reply = await ask(model, "?", tools=[other, PAINT], listener=heard, **settings)
+    [call] = reply.message.calls
+    assert (call.name, reply.message.text, heard.deltas) == ("paint", "", [])
+    assert call.arguments in COLOURS
+
+
+@pytest.mark.parametrize(
+    ("picked", "follow_up", "expected"),
+    [
+        ("red", [], []),
+        ("red blue blue", [], ["blue"]),
+        ("red blue", ["And blue?"], ["blue"]),
+        ("red", ["Again, please."], ["red"]),
+    ],
+)
+async def test_calls_that_a_model_merely_repeats_are_not_made(picked, follow_up, expected):
+    listed = [{"name": "paint", "arguments": {"colour": colour}} for colour in picked.split()]
+    texts = iter([f"<tool_call>{json.dumps(listed)}</tool_call>", "Done."])
+
+    async def scripted(call):
+        return Reply(Assistant(next(texts)))
+
+    history = [User("Red."), Assistant(calls=(Call("1", "paint", {"colour": "red"}),))]
+    history += [ToolResult("1", "paint", "ok"), *map(User, follow_up)]
+    reply = await with_prompted_tools(ModelCall(Local(), history, tools=[PAINT]), scripted)
+    assert [call.arguments["colour"] for call in reply.message.calls] == expected
+    assert reply.message.text == ("" if expected else "Done.")
+
+
+async def test_a_call_that_is_cut_short_is_not_made(model):
+    reply = await ask(model, "?", tools=[PAINT], tool_choice="required", max_tokens=40)
+    assert (reply.stop, reply.message.calls) == ("length", ())
+
+
+@pytest.mark.parametrize("template", [TURNS, "{# no tools #}" + TURNS, WITH_TOOLS])
+async def test_tools_reach_the_model_whatever_its_template(tmp_path, template):
+    model = Local(tiny_llama(tmp_path / "m", template), threads=1)
+    short = await ask(model, "?", tools=[PAINT])
+    long = await ask(model, "?", tools=[ToolSpec("paint", PAINT.description + "x" * 500, COLOUR)])
+    assert long.usage.input_tokens - short.usage.input_tokens == 500
+    assert (short.usage.input_tokens < 400) == (template == WITH_TOOLS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_loaded_model_takes_no_connection_and_exits_in_silence(weights):
+    code = """
+import asyncio, sys
+from journeyman.models.local import Local
+asyncio.run(Local(sys.argv[1]).load())
+print("loaded", flush=True)
+sys.stdin.read()
+"""
+    with python(code, weights) as child:
+        assert child.stdout.readline() == "loaded\n"
+        held = {os.readlink(fd) for fd in Path(f"/proc/{child.pid}/fd").iterdir()}
+
+        def owned(table, column):
+            file = Path("/proc/net", table)
+            rows = map(str.split, file.read_text().splitlines()[1:] if file.exists() else [])
+            return [row for row in rows if f"socket:[{row[column]}]" in held]
+
+        ports, named = owned("tcp", 9) + owned("tcp6", 9), [row[7:] for row in owned("unix", 6)]
+        [[address]] = filter(None, named)
+        assert ports == []
+        with socket.socket(socket.AF_UNIX) as client, pytest.raises(FileNotFoundError):
+            client.connect(address)
+        assert (child.communicate(), child.returncode) == (("", ""), 0)
+
+
+def test_constructing_imports_nothing_heavy_and_a_missing_extra_is_one_line(weights):
+    code = """
+import asyncio, sys
+from journeyman.models.local import Local
+model = Local(sys.argv[1])
+print({"xllamacpp", "numpy", "gguf", "huggingface_hub", "tqdm"} & set(sys.modules))
+sys.modules["xllamacpp"] = None
+try:
+    asyncio.run(model.load())
+except ValueError as error:
+    print(error)
+"""
+    imported, message = python(code, weights).communicate()[0].splitlines()
+    assert imported == "set()"
+    assert message.endswith("pip install 'journeyman[local]'")
+
+
+def test_a_folder_is_converted_once_even_by_two_processes(tmp_path):
+    folder = tiny_llama(tmp_path / "m")
+    code = "import sys, journeyman.models.local as m; print(m.gguf_path(sys.argv[1]))"
+    children = [python(code, folder, JOURNEYMAN_HOME=str(tmp_path)) for _ in range(2)]
+    (first, said), (second, said_too) = (child.communicate() for child in children)
+    assert first == second
+    assert Path(first.strip()).parent == tmp_path / "models"
+    assert sorted(["Converting" in said, "Converting" in said_too]) == [False, True]
+
+
+def test_an_abandoned_conversion_leaves_nothing_behind(tmp_path, monkeypatch):
+    class Later(threading.Event):
+        def is_set(self):
+            return any(tmp_path.glob("models/*.partial"))
+
+    monkeypatch.setenv("JOURNEYMAN_HOME", str(tmp_path))
+    folder = tiny_llama(tmp_path / "m")
+    with pytest.raises(Abandoned):
+        gguf_path(folder, stop=Later())
+    assert {file.suffix for file in tmp_path.glob("models/*")} <= {".lock"}
+    assert gguf_path(folder).read_bytes()[:4] == b"GGUF"
+
+
+async def test_a_stretched_context_and_a_named_quantisation_are_converted(tmp_path):
+    rope = {"rope_type": "llama3", "factor": 8, "original_max_position_embeddings": 512}
+    rope |= {"low_freq_factor": 1, "high_freq_factor": 4}
+    source = f"{tiny_llama(tmp_path / 'm', rope_scaling=rope)}:q4_0"
+    tensors = {one.name: one for one in gguf.GGUFReader(gguf_path(source)).tensors}
+    assert tensors["blk.0.ffn_up.weight"].tensor_type.name == "Q4_0"
+    assert list(tensors["rope_freqs.weight"].data[[0, -1]]) == [1, 8]
+    assert (await ask(Local(source, threads=1), "Hi")).usage.output_tokens == 4
+
+
+def test_other_architectures_and_cut_weights_are_named(tmp_path):
+    with pytest.raises(ModelError, match="its architecture is gpt2, not llama"):
+        gguf_path(tiny_llama(tmp_path / "other", model_type="gpt2"))
+    os.truncate(tiny_llama(tmp_path / "cut") / "model.safetensors", 9000)
+    with pytest.raises(ModelError, match=r"model\.safetensors is cut short"):
+        gguf_path(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1000])
+async def test_a_damaged_file_is_one_message(tmp_path, weights, kept, capfd):
+    (file := tmp_path / "cut.gguf").write_bytes(weights.read_bytes()[:kept])
+    with pytest.raises(ModelError, match=r"cut\.gguf.*damaged"):
+        await Local(file).load()
+    assert capfd.readouterr() == ("", "")
+
+
+async def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(UnknownModel, match=r"no file or folder .*absent\.gguf"):
+        await Local(tmp_path / "absent.gguf").load()
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """Serves the folders under `root` as repositories, and refuses all others."""
+    root, requests = tmp_path / "hub", []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.path, self.headers["User-Agent"]))
+            path = self.path.partition("?")[0].removeprefix("/api/models")
+            found, body = root / path[1:].replace("/resolve/main", ""), b""
+            if found.is_dir():
+                files = [{"rfilename": file.name} for file in found.iterdir()]
+                body = json.dumps({"id": path[1:], "siblings": files}).encode()
+            elif found.is_file():
+                body = found.read_bytes()
+            self.send_response(200 if body else 403)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    def fetch(*source):
+        code = """
+import sys
+from journeyman.errors import JourneymanError
+from journeyman.models.local import gguf_path
+try:
+    print(gguf_path(*sys.argv[1:]).name, end="")
+except JourneymanError as error:
+    print(error, end="")
+"""
+        requests.clear()
+        return python(
+            code,
+            *source,
+            HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
+            HF_HOME=str(tmp_path / "hf"),
+            HF_HUB_CACHE=str(tmp_path / "hf" / "hub"),
+            HF_HUB_DISABLE_IMPLICIT_TOKEN="1",
+            NO_PROXY="127.0.0.1",
+            JOURNEYMAN_HOME=str(tmp_path / "home"),
+        ).communicate()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        server.root, server.requests, server.fetch = root, requests, fetch
+        yield server
+        server.shutdown()
+
+
+def test_the_default_is_qwen_in_four_bits_and_is_downloaded_once(hub, weights):
+    (hub.root / QWEN).mkdir(parents=True)
+    for kind in ("Q4_K_M", "Q5_0", "Q8_0"):
+        shutil.copy(weights, hub.root / QWEN / f"Qwen3-4B-{kind}.gguf")
+    name, said = hub.fetch()
+    assert name == "Qwen3-4B-Q4_K_M.gguf"
+    assert "100%" in said
+    assert all(QWEN in path and "agent/" not in agent for path, agent in hub.requests)
+    assert (hub.fetch(), hub.requests) == ((name, ""), [])
+    assert hub.fetch(f"{QWEN}:q8_0")[0] == "Qwen3-4B-Q8_0.gguf"
+    assert "Choose from: Qwen3-4B-Q4_K_M.gguf, " in hub.fetch(f"{QWEN}:Q2_K")[0]
+
+
+def test_a_refused_default_falls_back_in_one_line_and_is_not_asked_for_again(hub):
+    tiny_llama(hub.root / SMOL)
+    line = f"Using {SMOL}, because the hub did not give out {QWEN}.\n"
+    name, said = hub.fetch()
+    assert name == "HuggingFaceTB--SmolLM2-1.7B-Instruct.gguf"
+    assert said.startswith(line)
+    assert (hub.fetch(), hub.requests) == ((name, line), [])
+
+
+def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):
+    tiny_llama(hub.root / "some/model", model_type="gpt2")
+    assert hub.fetch("some/model")[0].startswith("Cannot convert some/model: its architecture")
+    assert not any("safetensors" in path for path, _ in hub.requests)
+
+
+def test_an_unknown_repository_and_a_hub_that_is_down_are_told_apart(hub):
+    assert "has no model no/such, or refuses it" in hub.fetch("no/such")[0]
+    hub.shutdown()
+    hub.server_close()
+    message, said = hub.fetch()
+    assert message.startswith(f"Cannot download {QWEN}")
+    assert said == ""
+
+
+@pytest.mark.heavy
+async def test_converted_weights_still_know_things():
+    model = Local("HuggingFaceTB/SmolLM2-135M-Instruct")
+    reply = await ask(model, "What is the capital of France?", max_tokens=12)
+    assert reply.message.text.startswith("The capital of France is Paris")
+
+
+@pytest.mark.heavy
+async def test_cancelling_ends_generation():
+    model, heard = Local("HuggingFaceTB/SmolLM2-135M-Instruct"), Heard()
+    endless = {"max_tokens": 8000, "extra_body": {"ignore_eos": True}}
+    task = asyncio.create_task(ask(model, "Count.", listener=heard, **endless))
+    await heard.started.wait()
+    task.cancel()
+    # The engine takes one request at a time, and 8,000 tokens would take it minutes.
+    assert (await asyncio.wait_for(ask(model, "Hi"), 30)).usage.output_tokens == 4
+
+
+@pytest.mark.heavy
+def test_ctrl_c_during_generation_exits_cleanly():
+    code = """
+import asyncio
+from journeyman import Agent, Settings
+async def main():
+    settings = Settings(max_tokens=8000, extra_body={"ignore_eos": True})
+    agent = Agent("local:HuggingFaceTB/SmolLM2-135M-Instruct", settings=settings)
+    async for event in agent.stream("Count."):
+        print(type(event).__name__, flush=True)
+try:
+    asyncio.run(main())
+except KeyboardInterrupt:
+    pass
+"""
+    gguf_path("HuggingFaceTB/SmolLM2-135M-Instruct")
+    with python(code) as child:
+        assert "TextDelta\n" in child.stdout
+        child.send_signal(signal.SIGINT)
+        assert (child.communicate(timeout=30)[1], child.returncode) == ("", 0)
