@@ -1,7 +1,8 @@
 """Agents that survive crashes, never repeat a side effect, and need no API key."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from journeyman.lazy import exports
 
 if TYPE_CHECKING:
     from journeyman.agent import Agent as Agent
@@ -45,14 +46,4 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:
-    __all__ = [name for names in _MODULES.values() for name in names]
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _MODULES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"journeyman.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'journeyman' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+    __all__, __getattr__, __dir__ = exports(__name__, _MODULES)

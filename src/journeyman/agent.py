@@ -120,6 +120,8 @@ class Agent(Generic[Deps, Out]):
             add_tools(self.brief.tools, [tool.as_tool()])
         elif not isinstance(tool, Tool) and callable(getattr(tool, "tools", None)):
             self.brief.tool_sets.append(tool)  # type: ignore[arg-type]
+            if middleware := getattr(tool, "middleware", None):
+                self.brief.middleware = (*self.brief.middleware, middleware)
         else:
             add_tools(self.brief.tools, [tool if isinstance(tool, Tool) else Tool(tool)])  # type: ignore[arg-type]
         return tool

@@ -167,7 +167,10 @@ class Tool(Generic[P, R]):
 
 @runtime_checkable
 class ToolSet(Protocol):
-    """Several tools in one object. It is asked for them whenever a run starts or resumes."""
+    """Several tools in one object. It is asked for them whenever a run starts or resumes.
+
+    If it has a `middleware` method too, the agent uses that, inside its own middleware.
+    """
 
     async def tools(self, context: Context) -> Sequence[Tool]: ...
 

@@ -16,6 +16,8 @@ COMMANDS = {
     "deny": ("answers", "Refuse a waiting call."),
     "resolve": ("answers", "Answer a question, or supply an unknown outcome."),
     "cancel": ("answers", "End a run for good."),
+    "index": ("documents", "Index a folder of documents, for `ask --docs`."),
+    "mcp": ("mcp_server", "Serve an agent, or its tools, over MCP."),
     "journal": ("upkeep", "Export, import, fork, delete or prune runs, and set budgets."),
 }
 
