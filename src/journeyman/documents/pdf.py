@@ -1,0 +1,40 @@
+"""The text of a PDF."""
+
+from contextlib import closing
+from threading import Lock
+
+from journeyman.documents.section import MAX_CHARACTERS, Unreadable
+from journeyman.errors import needs_extra
+
+MAX_PAGES = 20_000
+_pdfium = Lock()  # it crashes if two threads use it, even on different documents
+
+
+def pdf_pages(data: bytes) -> list[str]:
+    """The text of each page, which is empty for a picture. It blocks, and is thread-safe.
+
+    Raises `Unreadable` if the file is damaged, encrypted, too long, or has no text at all.
+    """
+    with needs_extra("knowledge"):
+        import pypdfium2  # type: ignore[import-untyped]
+
+    pages, size = [], 0
+    try:
+        with _pdfium, closing(pypdfium2.PdfDocument(data)) as document:
+            if len(document) > MAX_PAGES:
+                raise Unreadable(f"it has more than {MAX_PAGES:,} pages")
+            for number in range(len(document)):
+                with closing(document[number]) as page, closing(page.get_textpage()) as layer:
+                    text: str = layer.get_text_range()
+                if (size := size + len(text)) > MAX_CHARACTERS:
+                    raise Unreadable(f"it has more than {MAX_CHARACTERS:,} characters")
+                # PDFium marks a hyphen that ends a line with one of these two.
+                text = text.replace("\ufffe", "").replace("\x02", "")
+                pages.append(text.replace("\r\n", "\n").strip())
+    except pypdfium2.PdfiumError as error:
+        if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
+            raise Unreadable("it is encrypted; save a copy without a password") from None
+        raise Unreadable("it is damaged, or not a PDF") from None
+    if not any(pages):
+        raise Unreadable("it has no text, so it is probably scanned; run OCR on it first")
+    return pages

@@ -1,0 +1,21 @@
+"""What every reader gives, or raises."""
+
+from dataclasses import dataclass, field
+
+from journeyman.errors import JourneymanError
+from journeyman.messages import Json
+
+MAX_CHARACTERS = 200_000_000
+
+
+class Unreadable(JourneymanError):
+    """A document is damaged, encrypted, scanned or too large. The message starts with "it"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A stretch of a document. `place` has its heading, page, sheet, row or record."""
+
+    text: str
+    place: Json = field(default_factory=dict)
+    fields: Json = field(default_factory=dict)  # a row's or a record's values, for filters
