@@ -1,5 +1,6 @@
-"""What model calls cost, from a model's own price or from the public list."""
+"""What model calls cost, and how much a model can read, from the public list."""
 
+from functools import lru_cache
 from typing import Any
 
 from journeyman.messages import Usage
@@ -21,6 +22,13 @@ def cost(model_id: str, usage: Usage, price: Price | None = None) -> float | Non
         + written * (price.input if price.cache_write is None else price.cache_write)
         + usage.output_tokens * price.output
     ) / 1e6
+
+
+@lru_cache(maxsize=256)
+def window(model_id: str) -> int | None:
+    """The model's context size in tokens, or `None` if the public list lacks it."""
+    listed = _listed(model_id, 0, 0, 0, 0)
+    return listed and listed.model.context_window  # type: ignore[no-any-return]
 
 
 def _listed(model_id: str, read: int, wrote: int, cached: int, cache_written: int) -> Any:
