@@ -1,0 +1,126 @@
+"""Models that turn a text into a vector of its meaning."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import msgspec
+
+from journeyman.errors import BadKey, ModelError, Unavailable, UsageError, needs_extra
+from journeyman.model import RealRequests
+from journeyman.models.chat import OpenAIChat
+from journeyman.models.failures import failure
+from journeyman.threads import in_thread
+
+DEFAULT = "Xenova/all-MiniLM-L6-v2"
+
+
+class Embedder(ABC):
+    """Subclass this to bring your own model.
+
+    An index records `name`, so change it whenever the vectors change. `floor` is the cosine below
+    which this model's texts are unrelated.
+    """
+
+    name: str = "custom"
+    floor: float = 0.25
+
+    @abstractmethod
+    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """One vector for each text."""
+
+    async def embed_queries(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """For a model that treats queries in its own way."""
+        return await self.embed(texts)
+
+
+class LocalEmbedder(Embedder):
+    """A sentence encoder with mean pooling that runs in this process. It downloads at first use.
+
+    `model` is a Hugging Face repository or a folder, with `tokenizer.json` and an ONNX file.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] = DEFAULT) -> None:
+        folder = os.path.expanduser(model)
+        self._model = os.path.abspath(folder) if os.path.isdir(folder) else os.fspath(model)
+        self.name = f"local:{self._model}"
+
+    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        def embed() -> Sequence[Sequence[float]]:
+            with needs_extra("knowledge"):
+                from journeyman.index.encoder import load
+
+                return list(map(load(self._model).encode, texts))
+
+        return await in_thread(embed)
+
+
+class OpenAIEmbedder(Embedder):
+    """Any endpoint with OpenAI's `/embeddings`. It takes the options of `OpenAIChat`.
+
+    OpenAIEmbedder("nomic-embed-text", base_url="http://localhost:11434/v1")
+    """
+
+    def __init__(self, name: str, **options: Any) -> None:
+        self._remote = OpenAIChat(name, **options)
+        self._endpoint = self._remote._endpoint(f"{self._remote.base_url}/embeddings")
+        self.name = f"openai:{name}"
+
+    async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        remote, attempt = self._remote, 0
+        RealRequests.check(remote)
+        if remote._keyless:
+            raise BadKey(f"{self.name} needs a key. Set {remote.key_variable}, or pass api_key.")
+        body = msgspec.json.encode({"model": remote.name, "input": [t or " " for t in texts]})
+        while True:
+            reply = _Reply()
+            try:
+                await self._endpoint.post(body, reply, partial(failure, self.name))
+                return [one.embedding for one in sorted(reply.data, key=lambda one: one.index)]
+            except ModelError as error:
+                if not error.retryable or attempt >= remote.retries or (error.wait or 0) > 60:
+                    raise
+                await asyncio.sleep(2**attempt / 2 if error.wait is None else error.wait)
+                attempt += 1
+
+
+class _Embedding(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Reply(msgspec.Struct):
+    data: list[_Embedding] = []
+
+    def whole(self, body: bytes) -> None:
+        try:
+            self.data = msgspec.json.decode(body, type=_Reply).data
+        except (ValueError, RecursionError):
+            self.data = []
+        if not self.data:
+            raise Unavailable("The endpoint's reply holds no embeddings. Is base_url right?")
+
+    event = whole
+
+
+def resolve(choice: str | Embedder | None) -> Embedder | None:
+    """The names are "local", "local:REPO_OR_FOLDER", "openai:NAME", "none" and "auto"."""
+    if choice == "auto":
+        installed = all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub")))
+        choice = os.environ.get("JOURNEYMAN_EMBEDDER") or ("local" if installed else None)
+    if choice is None or isinstance(choice, Embedder):
+        return choice
+    provider, _, name = str(choice).strip().partition(":")
+    if provider == "none":
+        return None
+    if provider == "local":
+        return LocalEmbedder(name or DEFAULT)
+    if provider == "openai":
+        return OpenAIEmbedder(name)
+    raise UsageError(
+        f"Unknown embedder {choice!r}. Use 'local', 'local:REPO', 'openai:NAME' or 'none'."
+    )
