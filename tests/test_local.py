@@ -30,6 +30,17 @@ TURNS = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 WITH_TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}" + TURNS
+TAGGED_CALLS = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
+    "{{ m.content or '' }}"
+    "{% for c in m.tool_calls or [] %}<tool_call>\n"
+    '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n'
+    "</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}{% endif %}"
+)
 COLOUR = {
     "type": "object",
     "properties": {"colour": {"enum": ["red", "blue"]}},
@@ -102,7 +113,10 @@ async def ask(model, *messages, tools=(), output=None, listener=None, **settings
 
 class Heard:
     def __init__(self):
-        self.deltas, self.started = [], asyncio.Event()
+        self.deltas, self.calls, self.started = [], [], asyncio.Event()
+
+    def call(self, call):
+        self.calls.append(call)
 
     def text(self, delta):
         self.deltas.append(delta)
@@ -198,12 +212,16 @@ async def test_even_random_weights_make_a_valid_call_and_stream_no_markup(model)
         ("red", [], []),
         ("red blue blue", [], ["blue"]),
         ("red blue", ["And blue?"], ["blue"]),
-        ("red", ["Again, please."], ["red"]),
+        ("red;red", ["Paint it red once more."], ["red"]),
+        ("red;", ["Thanks!"], []),
     ],
 )
 async def test_calls_that_a_model_merely_repeats_are_not_made(picked, follow_up, expected):
-    listed = [{"name": "paint", "arguments": {"colour": colour}} for colour in picked.split()]
-    texts = iter([f"<tool_call>{json.dumps(listed)}</tool_call>", "Done."])
+    def markup(colours):
+        listed = [{"name": "paint", "arguments": {"colour": one}} for one in colours.split()]
+        return f"<tool_call>{json.dumps(listed)}</tool_call>"
+
+    texts = iter([*map(markup, picked.split(";")), "Done."])
 
     async def scripted(call):
         return Reply(Assistant(next(texts)))
@@ -425,6 +443,36 @@ async def test_converted_weights_still_know_things():
     model = Local("HuggingFaceTB/SmolLM2-135M-Instruct")
     reply = await ask(model, "What is the capital of France?", max_tokens=12)
     assert reply.message.text.startswith("The capital of France is Paris")
+
+
+async def test_a_template_with_tools_gives_native_calls_and_has_thinking_off(tmp_path):
+    folder = tiny_llama(tmp_path / "m", TAGGED_CALLS)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    markup = '<tool_call>\n{"name": "paint", "arguments": {"colour": "red"}}\n</tool_call>'
+    tokenizer["added_tokens"].append({"id": 258, "content": markup, "special": False})
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    model = Local(folder, threads=1)
+    bias = [[1, 3000], [258, 2000]]  # the end where the grammar allows it, and else the call
+    settings = {"tool_choice": "paint", "max_tokens": 400, "extra_body": {"logit_bias": bias}}
+    reply = await ask(model, "?", tools=[PAINT], listener=(heard := Heard()), **settings)
+    assert [call.name for call in reply.message.calls] == ["paint"]
+    assert reply.message.calls[0].arguments in COLOURS
+    assert (heard.deltas, heard.calls) == ([], list(reply.message.calls))
+    plain, thinking = await ask(model, "?"), await ask(model, "?", reasoning="high")
+    assert plain.usage.input_tokens - thinking.usage.input_tokens == len("<think>\n\n</think>\n\n")
+
+
+async def test_a_sentencepiece_vocabulary_is_converted(tmp_path):
+    folder = tiny_llama(tmp_path / "m", vocab_size=259)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    pieces = ["▁", "H", "i", "Hi"]
+    tokens = ["<|im_start|>", "<|im_end|>", *(f"<0x{n:02X}>" for n in range(253)), *pieces]
+    vocab = {token: n for n, token in enumerate(tokens)}
+    tokenizer["model"] |= {"byte_fallback": True, "vocab": vocab, "merges": [["H", "i"]]}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    model = Local(folder, threads=1)
+    merged, apart = await ask(model, "Hi"), await ask(model, "iH")
+    assert apart.usage.input_tokens - merged.usage.input_tokens == 1
 
 
 @pytest.mark.heavy

@@ -10,6 +10,7 @@ from journeyman.toolkit import ToolSpec
 # llguidance lacks, such as uniqueItems, would switch off the whole grammar.
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _OPTIONS = {"x-guidance": {**_STYLE, "lenient": True, "coerce_one_of": True}}
+_MOST_CALLS = 8  # in one reply, so that a model that repeats itself comes to an end
 OPENING, CLOSING = "<tool_call>", "</tool_call>"
 
 
@@ -21,7 +22,7 @@ def calls_grammar(tools: Sequence[ToolSpec], *, required: bool) -> str:
     """A tagged JSON list of calls or, unless one is required, the first letters of a sentence."""
     no_calls = "" if required else f' | "{OPENING}[]{CLOSING}" | /[^<\\s][^<]{{0,15}}/'
     rules = [
-        f'start: "{OPENING}[" call (", " call)* "]{CLOSING}"{no_calls}',
+        f'start: "{OPENING}[" call (", " call){{0,{_MOST_CALLS - 1}}} "]{CLOSING}"{no_calls}',
         "call: " + " | ".join(f"call_{n}" for n in range(len(tools))),
     ]
     for n, tool in enumerate(tools):

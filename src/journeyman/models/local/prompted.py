@@ -1,6 +1,6 @@
 """Tools for a model whose chat template has no place for them.
 
-A step has up to two requests. The first picks calls, under a grammar, in the format on which
+A step has two parts. The first picks calls, under a grammar, in the format on which
 SmolLM2 was trained. If it picks no new call, the second writes the answer. That one sees no call
 markup, so it has none to imitate.
 """
@@ -8,6 +8,7 @@ markup, so it has none to imitate.
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 from uuid import uuid4
 
 import msgspec
@@ -16,6 +17,8 @@ from journeyman.messages import Assistant, Call, Message, ToolResult, Usage, Use
 from journeyman.model import ModelCall, Reply, parse_call
 from journeyman.models.local.grammar import CLOSING, OPENING, calls_grammar
 from journeyman.toolkit import ToolSpec
+
+Complete: TypeAlias = Callable[[ModelCall], Awaitable[Reply]]
 
 _CHOOSING = """\
 You are an expert at choosing functions. You get a question and a set of functions.
@@ -47,26 +50,36 @@ _NO_TOOL = ToolSpec(
 )
 
 
-async def with_prompted_tools(
-    call: ModelCall, complete: Callable[[ModelCall], Awaitable[Reply]]
-) -> Reply:
+async def with_prompted_tools(call: ModelCall, complete: Complete) -> Reply:
     """Answer `call` through `complete`, which needs to know only text and grammars."""
     usage = Usage()
     if call.tools and call.settings.tool_choice != "none":
-        required = call.settings.tool_choice == "required"
-        taken = any(tool.name == _NO_TOOL.name for tool in call.tools)
-        offered = call.tools if required or taken else [*call.tools, _NO_TOOL]
-        picked = await complete(_choosing(call, offered, required))
-        if picked.stop != "end":
-            return Reply(Assistant(), picked.usage, picked.stop)
-        calls = [
-            one for one in _read_calls(picked.message.text) if taken or one.name != _NO_TOOL.name
-        ]
-        if new := _new(calls, () if required else call.messages):
-            return Reply(Assistant(calls=new), picked.usage)
-        usage = picked.usage
+        picked = await _pick(call, complete)
+        calls, usage = picked.message.calls, picked.usage
+        if picked.stop != "end" or (calls and call.settings.tool_choice == "required"):
+            return picked
+        # A small model lists the calls that it has seen, and one of them may be a payment.
+        earlier, question, made = _split(call.messages)
+        new = [one for one in calls if not _among(one, earlier)]
+        if calls and not new and not made:  # they count only if the last message alone asks so
+            alone = await _pick(replace(call, messages=question), complete)
+            new, usage = [c for c in calls if _among(c, alone.message.calls)], usage + alone.usage
+        if new := [one for one in new if not _among(one, made)]:
+            return Reply(Assistant(calls=tuple(new)), usage)
     reply = await complete(_answering(call))
     return msgspec.structs.replace(reply, usage=usage + reply.usage)
+
+
+async def _pick(call: ModelCall, complete: Complete) -> Reply:
+    required = call.settings.tool_choice == "required"
+    is_taken = any(tool.name == _NO_TOOL.name for tool in call.tools)
+    way_out = [] if required or is_taken else [_NO_TOOL]
+    reply = await complete(_choosing(call, [*call.tools, *way_out], required))
+    calls: list[Call] = []
+    for one in _read_calls(reply.message.text) if reply.stop == "end" else ():
+        if not (way_out and one.name == _NO_TOOL.name) and not _among(one, calls):
+            calls.append(one)
+    return Reply(Assistant(calls=tuple(calls)), reply.usage, reply.stop)
 
 
 def _choosing(call: ModelCall, tools: Sequence[ToolSpec], required: bool) -> ModelCall:
@@ -152,25 +165,17 @@ def _read_calls(text: str) -> list[Call]:
         return [Call(_id(), "", malformed=listed[:500])]
 
 
-def _new(calls: Sequence[Call], messages: Sequence[Message]) -> tuple[Call, ...]:
-    """The calls without those that a small model lists only because it has seen them.
-
-    A call is made once for one question. One from an earlier question counts only if nothing
-    else is asked for, as after "do that again".
-    """
+def _split(messages: Sequence[Message]) -> tuple[list[Call], list[Message], list[Call]]:
+    """The calls before the user's last message, that message, and the calls since."""
     earlier: list[Call] = []
+    question: list[Message] = []
     made: list[Call] = []
     for message in messages:
         if isinstance(message, User):
-            earlier += made
-            made = []
+            earlier, question, made = earlier + made, [message], []
         elif isinstance(message, Assistant):
             made += message.calls
-    known = len(made)
-    for call in [call for call in calls if not _among(call, earlier)] or ([] if made else calls):
-        if not _among(call, made):
-            made.append(call)
-    return tuple(made[known:])
+    return earlier, question, made
 
 
 def _among(call: Call, others: Sequence[Call]) -> bool:
