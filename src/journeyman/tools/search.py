@@ -1,0 +1,130 @@
+"""Searching the web, through whichever service is configured."""
+
+import html
+import os
+import re
+from typing import Any, Literal, TypeAlias
+
+from pydantic import SecretStr
+
+from journeyman.errors import ToolError, UsageError
+from journeyman.tools.service import Key, Refusal, Service, explanation
+from journeyman.tools.toolbox import Toolbox, one_line
+
+Period: TypeAlias = Literal["day", "week", "month", "year"]
+Hits: TypeAlias = list[tuple[Any, Any, Any]]  # title, URL, snippet
+MAX_QUERY, MAX_RESULTS = 400, 20
+_SERVICES = {
+    "tavily": ("Tavily", "https://api.tavily.com", "TAVILY_API_KEY"),
+    "brave": ("Brave Search", "https://api.search.brave.com", "BRAVE_API_KEY"),
+    "serpapi": ("SerpApi", "https://serpapi.com", "SERPAPI_API_KEY"),
+    "searxng": ("SearXNG", "", "SEARXNG_URL"),
+}
+
+
+class WebSearch(Toolbox):
+    """The tool `web_search`, configured.
+
+        Agent(model, tools=[WebSearch("searxng", base_url="http://localhost:8888")])
+
+    Args:
+        service: By default the first whose variable is set, of `TAVILY_API_KEY`, `BRAVE_API_KEY`,
+            `SERPAPI_API_KEY` and `SEARXNG_URL`, or else Tavily's limited access without a key.
+        results: How many a search gives, up to 20.
+    """
+
+    def __init__(
+        self,
+        service: Literal["tavily", "brave", "serpapi", "searxng"] | None = None,
+        *,
+        results: int = 5,
+        api_key: str | SecretStr | None = None,
+        base_url: str | None = None,
+        timeout: float = 30,
+    ) -> None:
+        if service not in _SERVICES and (service or api_key or base_url):
+            raise UsageError(f"Name the search service, which is one of {', '.join(_SERVICES)}.")
+        if not 1 <= results <= MAX_RESULTS:
+            raise UsageError(f"results must be from 1 to {MAX_RESULTS}.")
+        self._service, self._results, self._key = service, results, Key(api_key, base_url)
+        self._base_url, self._timeout = base_url, timeout
+        self._offer(self.web_search, effect="read", untrusted=True)
+
+    async def web_search(self, query: str, past: Period | None = None) -> str:
+        """Search the web. Gives the title, URL and an excerpt of the best pages.
+
+        Args:
+            past: Only pages from this recent period.
+        """
+        if not 0 < len(query := query.strip()) <= MAX_QUERY:
+            raise ToolError(f"Give a query of 1 to {MAX_QUERY} characters.")
+        configured = (kind for kind, facts in _SERVICES.items() if os.environ.get(facts[2]))
+        kind: str = self._service or [*configured, "tavily"][0]
+        name, url, variable = _SERVICES[kind]
+        key = self._key.get(variable) if url else ""
+        url = self._base_url or url or os.environ.get(variable, "")
+        if not url or (kind in ("brave", "serpapi") and not key):
+            raise UsageError(f"Set {variable}, or pass {'api_key' if url else 'base_url'}.")
+        service = Service(name, url, self._timeout)
+        ask = {"tavily": _tavily, "brave": _brave, "serpapi": _serpapi, "searxng": _searxng}[kind]
+        with service.understood():
+            hits = await ask(service, key, query, self._results, past)
+            entries = [
+                f"{n}. {one_line(title)}\n{one_line(link, 2000)}\n{one_line(text, 700)}".strip()
+                for n, (title, link, text) in enumerate(hits[: self._results], 1)
+            ]
+        if not entries:
+            return f"{name} found nothing. Try fewer or other words."
+        return "\n\n".join([*entries, f"Source: {name}"])
+
+
+async def _tavily(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+    headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
+    body = {"query": query, "max_results": count} | ({"time_range": past} if past else {})
+    try:
+        reply = await service.json("/search", headers=headers, body=body)
+    except Refusal as refusal:
+        if key or refusal.status >= 500:
+            raise
+        variables = ", ".join(facts[2] for facts in _SERVICES.values())
+        raise ToolError(
+            f"{refusal} Searching without a key is limited. The user can set one of {variables}."
+        ) from None
+    return [(hit.get("title"), hit["url"], hit.get("content")) for hit in reply["results"]]
+
+
+async def _brave(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+    def plain(text: str) -> str:
+        return html.unescape(re.sub("</?strong>", "", text))
+
+    fields = {"q": query, "count": str(count), "text_decorations": "false"}
+    fields |= {"freshness": f"p{past[0]}"} if past else {}
+    headers = {"X-Subscription-Token": key, "Accept": "application/json"}
+    reply = await service.json("/res/v1/web/search", fields, headers=headers)
+    hits = (reply.get("web") or {}).get("results", [])
+    return [(plain(hit["title"]), hit["url"], plain(hit.get("description") or "")) for hit in hits]
+
+
+async def _serpapi(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+    fields = {"engine": "google", "q": query, "api_key": key}
+    reply = await service.json("/search.json", fields | ({"tbs": f"qdr:{past[0]}"} if past else {}))
+    if reply["search_metadata"]["status"] != "Success":  # no hits is a success with an `error`
+        raise ToolError(f"The search failed at SerpApi. {explanation(reply)}")
+    hits = reply.get("organic_results", [])
+    return [(hit.get("title"), hit["link"], hit.get("snippet")) for hit in hits if "link" in hit]
+
+
+async def _searxng(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+    fields = {"q": query, "format": "json"} | ({"time_range": past} if past else {})
+    try:
+        reply = await service.json("/search", fields)
+    except Refusal as refusal:
+        if refusal.status != 403:
+            raise
+        raise ToolError(f"{refusal} Its settings must list json under search.formats.") from None
+    if not reply["results"] and (failed := reply.get("unresponsive_engines")):
+        raise ToolError(f"The engines behind SearXNG failed: {one_line(failed)}. Try again later.")
+    return [(hit.get("title"), hit["url"], hit.get("content")) for hit in reply["results"]]
+
+
+web_search = WebSearch().web_search
