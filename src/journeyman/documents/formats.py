@@ -1,0 +1,66 @@
+"""Which reader takes which kind of file."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from journeyman.documents.html import html_markdown
+from journeyman.documents.office import word, workbook
+from journeyman.documents.pdf import pdf_pages
+from journeyman.documents.prose import by_heading, decoded, pieces, tidy
+from journeyman.documents.records import records
+from journeyman.documents.rows import delimited
+from journeyman.documents.section import MAX_CHARACTERS, Section, Unreadable
+from journeyman.errors import JourneymanError, needs_extra
+
+MAX_BYTES = 200 << 20
+MAX_PASSAGES = 250_000
+
+
+def _web_page(data: bytes) -> Iterable[Section]:
+    from bs4.dammit import EncodingDetector
+
+    text = decoded(data, EncodingDetector.find_declared_encoding(data, is_html=True))
+    return by_heading(tidy(html_markdown(text, plain=True)))
+
+
+def _pdf(data: bytes) -> Iterable[Section]:
+    return (Section(text, {"page": number}) for number, text in enumerate(pdf_pages(data), 1))
+
+
+_READERS: dict[str, Callable[[bytes], Iterable[Section]]] = {
+    ".md .markdown .mdx": lambda data: by_heading(decoded(data)),
+    ".txt .text .rst": lambda data: [Section(decoded(data))],
+    ".html .htm .xhtml": _web_page,
+    ".pdf": _pdf,
+    ".docx": word,
+    ".xlsx .xlsm": workbook,
+    ".csv .tsv": lambda data: delimited(decoded(data)),
+    ".json .jsonl .ndjson": lambda data: records(decoded(data)),
+}
+SUFFIXES = {suffix: reader for names, reader in _READERS.items() for suffix in names.split()}
+
+
+def read(data: bytes, suffix: str) -> list[Section]:
+    """A file's passages, in order. It blocks. Raises `Unreadable`, with the cause."""
+    passages: list[Section] = []
+    size = 0
+    try:
+        with needs_extra("knowledge"):
+            for section in SUFFIXES[suffix.lower()](data):
+                size += len(section.text)
+                if size > MAX_CHARACTERS or len(passages) > MAX_PASSAGES:
+                    raise Unreadable(f"it has more than {MAX_PASSAGES:,} passages; split it")
+                passages += (replace(section, text=text) for text in pieces(section.text))
+    except JourneymanError:
+        raise
+    except RecursionError:
+        raise Unreadable("it is nested hundreds deep") from None
+    except BaseException as error:
+        # The libraries raise all kinds of errors, and a panic in Rust is not even an Exception.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise Unreadable(f"it is damaged, or not a {suffix} file ({cause})") from None
+    if not passages and suffix.lower() == ".docx":
+        raise Unreadable("it has no text; if it is scanned, run OCR on it first")
+    return passages

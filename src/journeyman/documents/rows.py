@@ -1,0 +1,69 @@
+"""Tables, with each row as a passage that names its columns."""
+
+import csv
+import datetime
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from journeyman.documents.prose import tidy
+from journeyman.documents.section import Section, Unreadable
+from journeyman.messages import Json
+
+_LOOK_AHEAD = 50  # rows
+
+
+def delimited(text: str) -> Iterator[Section]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    if hint := re.match(r'"?sep=(.)"?\n', text):
+        delimiter, text = hint[1], text[hint.end() :]
+    else:
+        delimiter = max("\t;,|", key=lambda one: _regularity(text[:100_000], one))
+    # A quote that is never closed swallows the lines after it, and this last one shows that.
+    lines = itertools.chain(io.StringIO(text), ["\n", "\0"])
+    *rows, last = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    if last != ["\0"]:
+        raise Unreadable(f"it has a quote in row {len(rows) + 1} that is never closed")
+    return table(rows, {})
+
+
+def _regularity(sample: str, delimiter: str) -> tuple[int, int]:
+    """How many rows have the usual number of cells, and that number."""
+    rows = csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True)
+    widths = Counter(len(row) for row in itertools.islice(rows, _LOOK_AHEAD) if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def table(grid: Iterable[Sequence[object]], place: Json) -> Iterator[Section]:
+    """Rows are numbered as a spreadsheet shows them. Titles above the header are passages too."""
+    cells = ([_shown(cell) for cell in row] for row in grid)
+    rows = [(number, row) for number, row in enumerate(cells, 1) if any(row)]
+    filled = [sum(map(bool, row)) for _, row in rows[:_LOOK_AHEAD]]
+    usual = max(filled, key=lambda n: (n > 1, filled.count(n), n), default=0)
+    header = next((at for at, n in enumerate(filled) if n >= min(usual, max(2, usual * 0.6))), 0)
+    has_header = usual > 1 and header + 1 < len(rows)
+    names = _distinct(rows[header][1]) if has_header else []
+    for at, (number, row) in enumerate(rows):
+        if at == header and has_header:
+            continue
+        named = list(itertools.zip_longest(names if at > header else (), row, fillvalue=""))
+        text = "\n".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
+        yield Section(text, {**place, "row": number}, {n: cell for n, cell in named if n and cell})
+
+
+def _distinct(header: Sequence[str]) -> list[str]:
+    seen, names = Counter[str](), []
+    for name in (" ".join(cell.split())[:200] for cell in header):
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return names
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"  # a spreadsheet's precision, so 0.1 + 0.2 is 0.3 and 7.0 is 7
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return tidy(str(cell)).strip()
