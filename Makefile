@@ -7,7 +7,8 @@ demo: .venv/.demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -m 'not heavy' -n 2 --dist loadfile
+	$(BIN)/pytest -m heavy  # alone, since a model takes every core
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

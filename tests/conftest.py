@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 from support import Server
 
+from journeyman import Journal
+
 IN_CI = bool(os.environ.get("CI"))
 PROVIDER_VARIABLE = re.compile(
     r"(?i).*(_API_KEY|_KEY|_AUTH_TOKEN|_BASE_URL|_PROXY)|JOURNEYMAN_MODEL|HF_TOKEN"
@@ -46,9 +48,18 @@ def own_home(request, tmp_path_factory, monkeypatch):
     """Heavy tests keep the real data folder, so that a model is converted only once."""
     if not request.node.get_closest_marker("heavy"):
         monkeypatch.setenv("JOURNEYMAN_HOME", str(tmp_path_factory.mktemp("home")))
+        monkeypatch.setenv("JOURNEYMAN_EMBEDDER", "none")
 
 
 @pytest.fixture
 def server():
     with Server() as running:
         yield running
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+def journal(request, tmp_path):
+    """Each store in turn."""
+    opened = Journal(tmp_path / "runs.db" if request.param == "sqlite" else None)
+    yield opened
+    opened.close()

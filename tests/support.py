@@ -156,3 +156,12 @@ class Server(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def told(model, request=-1):
+    """What the tools' results said, in a request to a scripted model."""
+    return [m.text for m in model.requests[request].messages if hasattr(m, "call_id")]
+
+
+def of(kind, events):
+    return [event for event in events if isinstance(event, kind)]

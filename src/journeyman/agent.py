@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 from typing_extensions import TypeForm, TypeVar
@@ -28,6 +28,9 @@ from journeyman.scope import Scope, active, refuse_if_replayed
 from journeyman.stream import Stream
 from journeyman.threads import block_on
 from journeyman.toolkit import Tool, ToolSet
+
+if TYPE_CHECKING:
+    from journeyman.memory import Memory
 
 Deps = TypeVar("Deps", default=Any)
 Out = TypeVar("Out", default=str)
@@ -70,6 +73,7 @@ class Agent(Generic[Deps, Out]):
             `ValueError` with what the model should correct.
         guards: Checks on the prompt and the answer. A plain function checks the prompt.
         approve: A function of a `Pending` that answers approvals and questions on the spot.
+        memory: Long-term memory for each user: `True`, or a `Memory`.
         journal: Where runs are kept: a path, a `Journal` or, by default, memory.
     """
 
@@ -87,6 +91,7 @@ class Agent(Generic[Deps, Out]):
         guards: Iterable[Guard | Callable[..., object]] = (),
         approve: Callable[..., object] | None = None,
         middleware: Sequence[Middleware] = (),
+        memory: "bool | Memory" = False,
         journal: JournalTarget = None,
     ) -> None:
         checks = [guard if isinstance(guard, Guard) else Guard(guard) for guard in guards]
@@ -106,6 +111,11 @@ class Agent(Generic[Deps, Out]):
         )
         for tool in tools:
             self.tool(tool)
+        if memory is True:
+            from journeyman.memory import Memory
+
+            memory = Memory.beside(self.journal)
+        self.memory = self.tool(memory) if memory else None
 
     @property
     def model(self) -> Model:
@@ -119,9 +129,7 @@ class Agent(Generic[Deps, Out]):
         if isinstance(tool, Agent):
             add_tools(self.brief.tools, [tool.as_tool()])
         elif not isinstance(tool, Tool) and callable(getattr(tool, "tools", None)):
-            self.brief.tool_sets.append(tool)  # type: ignore[arg-type]
-            if middleware := getattr(tool, "middleware", None):
-                self.brief.middleware = (*self.brief.middleware, middleware)
+            self.brief.add_set(tool)  # type: ignore[arg-type]
         else:
             add_tools(self.brief.tools, [tool if isinstance(tool, Tool) else Tool(tool)])  # type: ignore[arg-type]
         return tool

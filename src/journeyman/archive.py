@@ -16,7 +16,7 @@ from journeyman.events import (
     RunPaused,
     RunStarted,
 )
-from journeyman.state import Log
+from journeyman.log import Log
 from journeyman.store import FORMAT
 
 

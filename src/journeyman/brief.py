@@ -1,6 +1,6 @@
 """All that the loop needs to know about an agent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from journeyman.context import Callback, Context
@@ -34,6 +34,16 @@ class Brief:
     output_guards: Sequence[Guard]
     tools: dict[str, Tool] = field(default_factory=dict)
     tool_sets: list[ToolSet] = field(default_factory=list)
+    reminders: list[tuple[str, Callable[..., Awaitable[str | None]]]] = field(default_factory=list)
+
+    def add_set(self, tool_set: ToolSet) -> None:
+        self.tool_sets.append(tool_set)
+        if middleware := getattr(tool_set, "middleware", None):
+            self.middleware = (*self.middleware, middleware)
+        if reminder := getattr(tool_set, "reminder", None):
+            self.reminders.append(
+                (f"{type(tool_set).__name__}{len(self.reminders) or ''}", reminder)
+            )
 
     async def all_tools(self, context: Context) -> dict[str, Tool]:
         tools = dict(self.tools)

@@ -5,13 +5,17 @@ import inspect
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
 from journeyman.threads import in_thread
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
+Pad = TypeVar("Pad", bound="BaseModel")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +31,19 @@ class Context(Generic[Deps_co]):
     conversation: str | None = None
     user: str | None = None
     scope: str = ""
+    _pads: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
 
     @property
     def key(self) -> str:
         """An idempotency key: the same whenever this call is repeated, and no other call's."""
         return hashlib.sha256(f"{self.run_id}\n{self.scope}".encode()).hexdigest()[:32]
+
+    def scratchpad(self, kind: type[Pad]) -> Pad:
+        """The conversation's one instance of a pydantic model whose fields all have defaults.
+
+        Change it in place. It is saved with the result of the tool or step.
+        """
+        return self._pads(kind) if self._pads else kind()
 
 
 def is_context(hint: object) -> bool:

@@ -23,13 +23,20 @@ from journeyman.errors import (
     UsageError,
 )
 from journeyman.journal import Journal, new_id
+from journeyman.log import Log
 from journeyman.run import Run
-from journeyman.state import Log
 from journeyman.stores.memory import MemoryStore
 from journeyman.stream import Feed
 
 POLL_SECONDS = 1.0
-_HAPPENED = (e.ModelReplied, e.ToolFinished, e.StepFinished, e.Charged, e.Tainted)
+_HAPPENED = (
+    e.ModelReplied,
+    e.ToolFinished,
+    e.StepFinished,
+    e.Charged,
+    e.Tainted,
+    e.ScratchpadSaved,
+)
 logger = logging.getLogger("journeyman")
 
 
@@ -82,6 +89,7 @@ class Driver:
         self.job, self.journal, self.run_id, self.feed = job, job.journal, run_id, feed
         self.log = Log()
         self.fatal: JourneymanError | None = None  # no tool or middleware can catch this for good
+        self.pads: dict[Any, Any] = {}  # the live scratchpads, by type
         self.steps: dict[str, int] = {}  # model calls begun, by scope
         self._name, self._store = log_name, job.journal.store
         self._epoch = self._length = 0

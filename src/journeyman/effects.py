@@ -88,17 +88,18 @@ class Runner:
     ) -> None:
         self.scope, self.tools = scope, tools
         self.middleware, self.result_chars = middleware, result_chars
-        self._early: dict[str, tuple[Call, asyncio.Task[e.ToolFinished | None]]] = {}
+        self._early: dict[str, tuple[_Execution, asyncio.Task[e.ToolFinished | None]]] = {}
 
     def start_early(self, call: Call) -> None:
         """Begin a read whose reply is still streaming. It leaves no trace unless it is adopted."""
+        execution = _Execution(self, call, early=True)
 
         async def attempt() -> e.ToolFinished | None:
-            with suppress(NotYet, Question):
-                return await _Execution(self, call, early=True).outcome()
+            with suppress(NotYet, Paused):
+                return await execution.outcome()
             return None
 
-        self._early[call.id] = call, asyncio.create_task(attempt())
+        self._early[call.id] = execution, asyncio.create_task(attempt())
 
     def drop_early(self) -> None:
         while self._early:
@@ -128,13 +129,15 @@ class Runner:
         attempt = scope.state.attempt(call.id)
         if not attempt.finished:
             event = None
-            if (early := self._early.pop(call.id, None)) and early[0] == call:
-                scope.note(e.ToolStarted(call.id, call.name))
-                event = await early[1]
-                attempt.started = attempt.started if event else None
-            elif early:
-                early[1].cancel()
-            await scope.record(event or await _Execution(self, call).outcome())
+            if early := self._early.pop(call.id, None):
+                execution, task = early
+                if execution.call == call and (not task.done() or task.result()):
+                    execution.adopt()
+                    event = await task
+                task.cancel()
+            event = event or await _Execution(self, call).outcome()
+            scope.save_scratchpads()
+            await scope.record(event)
         assert isinstance(attempt.finished, e.ToolFinished)
         return attempt.finished.result
 
@@ -143,28 +146,35 @@ class _Execution:
     """One call's way through the middleware to its tool."""
 
     def __init__(self, runner: Runner, call: Call, early: bool = False) -> None:
-        self._runner, self._scope, self._call = runner, runner.scope, call
+        self._runner, self._scope, self.call = runner, runner.scope, call
         self._tool = runner.tools.get(call.name)
         self._inner = runner.scope.child(call.id)
         self._inner.early = self._early = early
         self._inner.runner = runner
         self._ran: Tool | None = None
         self._written: ToolResult | BaseException | None = None
+        self._started: e.ToolStarted | None = None
         self._only_ask = False
+
+    def adopt(self) -> None:
+        """The reply is whole, so a call that began early goes on like any other."""
+        self._inner.early = self._early = False
+        if self._started:
+            self._scope.note(self._started)
 
     async def ask_ahead(self) -> None:
         log, tool = self._scope.driver.log, self._tool
-        if tool and (tool.approval or policy.reason_to_ask(log, tool, self._call.arguments)):
+        if tool and (tool.approval or policy.reason_to_ask(log, tool, self.call.arguments)):
             self._only_ask = True
             await self.outcome()
 
     async def outcome(self) -> e.ToolFinished:
-        call, began = self._call, time.perf_counter()
+        call, began = self.call, time.perf_counter()
         try:
             result = await self._from_person() or await self._through_middleware()
         except Question as question:
             if self._early:
-                raise
+                raise NotYet from None
             await self._scope.ask(call.id, "question", str(question), call.name, call.arguments)
             return await self.outcome()
         except (Exception, SystemExit) as error:
@@ -192,11 +202,11 @@ class _Execution:
 
     def _result(self, value: object, error: bool = False) -> ToolResult:
         text, media = render(value)
-        return ToolResult(self._call.id, self._call.name, text, error, media=media)
+        return ToolResult(self.call.id, self.call.name, text, error, media=media)
 
     async def _from_person(self) -> ToolResult | None:
         """The result that a person gave in the tool's place, if one did."""
-        scope, call, tool = self._scope, self._call, self._tool
+        scope, call, tool = self._scope, self.call, self._tool
         attempt = scope.state.attempts.get(call.id)
         if not attempt or not (attempt.started or attempt.pending):
             return None
@@ -221,13 +231,13 @@ class _Execution:
     def _diverged(self, why: object) -> JourneymanError:
         return self._scope.driver.abort(
             Diverged(
-                f"The pending call of {self._call.name} no longer fits: {why}. Resume with the "
+                f"The pending call of {self.call.name} no longer fits: {why}. Resume with the "
                 "earlier code, or deny the call."
             )
         )
 
     async def _through_middleware(self) -> ToolResult:
-        call, tool = self._call, self._tool
+        call, tool = self.call, self._tool
         if tool is None:
             names = ", ".join(list(self._runner.tools)[:50]) or "none"
             raise ToolError(f"There is no tool named {call.name[:100]!r}. The tools are: {names}.")
@@ -251,14 +261,15 @@ class _Execution:
             if isinstance(self._written, BaseException):
                 raise self._written
             return self._written
-        scope, call, tool = self._scope, self._call, request.tool
+        scope, call, tool = self._scope, self.call, request.tool
         arguments, values = await self._admitted(request)
         if self._only_ask:
             raise Paused
+        is_the_models = (self._early or call.id in scope.state.open) and arguments == call.arguments
+        stored = UNSET if is_the_models else arguments
+        self._started = e.ToolStarted(call.id, call.name, stored, tool.effect)
         if not self._early:
-            is_the_models = call.id in scope.state.open and arguments == call.arguments
-            stored = UNSET if is_the_models else arguments
-            scope.note(e.ToolStarted(call.id, call.name, stored, tool.effect))
+            scope.note(self._started)
             if tool.effect != "read" or tool.sends:
                 await scope.driver.flush()
         self._ran = tool
@@ -280,7 +291,7 @@ class _Execution:
         return result
 
     async def _admitted(self, request: ToolCall) -> tuple[Json, Json]:
-        scope, call, tool, arguments = self._scope, self._call, request.tool, request.arguments
+        scope, call, tool, arguments = self._scope, self.call, request.tool, request.arguments
         attempt = scope.state.attempts.get(call.id)
         started = attempt.started if attempt and not self._ran else None
         if isinstance(started, e.ToolStarted) and started.arguments != scrub(arguments):
@@ -293,7 +304,9 @@ class _Execution:
                 raise self._diverged(error) from None
             raise ToolError(f"Invalid arguments, so {call.name} did not run: {error}") from None
         if self._early:
-            if await tool.wants_approval(values, request.context):
+            if not policy.may_start_early(tool) or await tool.wants_approval(
+                values, request.context
+            ):
                 raise NotYet
             return arguments, values
         if attempt and getattr(attempt.started, "arguments", None) == scrub(arguments):

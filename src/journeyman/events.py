@@ -15,13 +15,14 @@ PendingKind: TypeAlias = Literal["approval", "unknown_outcome", "question", "bud
 
 
 class Pending(Data, frozen=True):
-    """Something that a paused run needs from a person."""
+    """Something that a paused run needs from a person. `key` is the call's `ctx.key`."""
 
     id: str
     kind: PendingKind
     reason: str
     tool: str | None = None
     arguments: Json = {}  # noqa: RUF012 (msgspec copies empty defaults)
+    key: str = ""
 
 
 class Event(Struct, kw_only=True, tag=True, omit_defaults=True, repr_omit_defaults=True):
@@ -120,6 +121,31 @@ class StepFinished(Recorded):
     result: Any = None
     error: str | None = None
     seconds: float = 0.0
+
+
+class Reminded(Recorded):
+    """Text was added to the last message, such as recalled facts or the scratchpad."""
+
+    source: str
+    text: str
+
+
+class Compacted(Recorded):
+    """The model sees less from here on, though the journal keeps everything.
+
+    The first `dropped` messages give way to the `summary`, the results in `trimmed` are cut to
+    so many characters, and `windows` has context sizes that were learnt from an overflow.
+    """
+
+    dropped: int = 0
+    summary: str = ""
+    trimmed: dict[str, int] = {}
+    windows: dict[str, int] = {}
+
+
+class ScratchpadSaved(Recorded):
+    name: str
+    value: Json
 
 
 class HandedOff(Recorded):

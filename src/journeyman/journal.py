@@ -10,6 +10,7 @@ import typing
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 import pydantic_core
@@ -17,10 +18,10 @@ import pydantic_core
 from journeyman import archive
 from journeyman.errors import AlreadyAnswered, Busy, NotFound, UsageError
 from journeyman.events import Answered, Asked, Recorded, RunCancelled, RunStarted, Status
+from journeyman.log import Log
 from journeyman.messages import Data, Json
 from journeyman.run import Run
 from journeyman.secrets import scrub
-from journeyman.state import Log
 from journeyman.store import Period, Query, RunInfo, Store
 from journeyman.stores import open_store
 
@@ -58,6 +59,7 @@ class Journal:
 
     def __init__(self, target: str | PathLike[str] | Store | None = None) -> None:
         self.store = open_store(target) if isinstance(target, str | PathLike | None) else target
+        self.path: Path | None = getattr(self.store, "path", None)  # of its file, if it has one
         self.forgetful = False  # an agent's default journal drops the runs that nobody can name
         self.drivers: dict[str, asyncio.Task[Any]] = {}
         self.recent: OrderedDict[str, tuple[int, int, Log]] = OrderedDict()  # epoch and length

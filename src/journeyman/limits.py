@@ -18,6 +18,9 @@ class Limits:
         seconds: Time from each start or resume.
         retries: How often the model may try again after a cut, empty or invalid answer.
         result_chars: How much of a tool's result the model sees at once.
+        context: The tokens near which old messages are summarised, if the window is not to decide.
+        turns: How many of the latest turns the model sees, this one included.
+        tools: How many tools the model is shown whole. With more, it searches among them.
     """
 
     steps: int | None = 50
@@ -26,6 +29,9 @@ class Limits:
     seconds: float | None = None
     retries: int | None = 2
     result_chars: int | None = 30_000
+    context: int | None = None
+    turns: int | None = None
+    tools: int | None = 40
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -13,8 +13,9 @@ from msgspec import structs
 from journeyman import events as e
 from journeyman import policy
 from journeyman.brief import Brief
+from journeyman.compaction import Compactor
 from journeyman.effects import Runner
-from journeyman.errors import Blocked, InvalidOutput, Refused, UsageError
+from journeyman.errors import Blocked, ContextOverflow, InvalidOutput, Refused, UsageError
 from journeyman.guard import Guard
 from journeyman.messages import Assistant
 from journeyman.metering import Meter, in_time, take_step
@@ -49,7 +50,7 @@ class _Loop:
                     if state.agent != self.agent:
                         await self.prepare()
                 elif not state.answer:
-                    await self.ask_model()
+                    await self.ask_within_window()
                 else:
                     output, problem = await self.judge(state.answer)
                     if problem is None:
@@ -74,7 +75,6 @@ class _Loop:
         instructions = brief.instructions
         if not isinstance(instructions, str):
             instructions = await setup.enter(instructions(context)) or ""
-        self.runner = Runner(scope, self.tools, brief.middleware, brief.limits.result_chars)
         has_budget = bool(context.user and await scope.driver.journal.store.budget(context.user))
         self.meter = chain(brief.middleware, Meter(scope, has_budget))
         self.call = ModelCall(
@@ -86,12 +86,45 @@ class _Loop:
             brief.settings,
             context=context,
         )
+        self.compactor = Compactor(scope, brief.limits, self.meter)
+        chars = self.compactor.result_chars(self.call)
+        self.runner = Runner(scope, self.tools, brief.middleware, chars)
+        if self.state.long_results:  # an open call may need it before any request is made
+            self.offer_paging()
 
-    async def ask_model(self) -> None:
-        scope, state, brief = self.scope, self.state, self.brief
-        take_step(scope)
+    def offer_paging(self) -> None:
+        if "read_result" not in self.tools:
+            tool = self.tools["read_result"] = read_result(self.runner)
+            self.call = replace(self.call, tools=[*self.call.tools, tool.spec])
+
+    async def ask_within_window(self) -> None:
+        take_step(self.scope)
+        await self.compactor.fit(self.call)
+        for tries_left in reversed(range(5)):
+            try:
+                await self.ask_model(await self.next_call())
+                break
+            except ContextOverflow:
+                if not (tries_left and await self.compactor.overflowed(self.call)):
+                    raise
+
+    async def next_call(self) -> ModelCall:
+        scope, state, call = self.scope, self.state, self.call
+        for source, reminder in self.brief.reminders:
+            inner = scope.child(f"~reminder{len(scope.driver.log.events)}")
+            text = await inner.enter(reminder(call.context, state.messages))
+            if text and scrub(text) != state.reminded.get(source):
+                scope.note(e.Reminded(source, text))
+        self.runner.result_chars = self.compactor.result_chars(call)
+        if state.replies and call.settings.tool_choice not in (None, "auto", "none"):
+            self.call = replace(call, settings=replace(call.settings, tool_choice=None))
+        if state.long_results:
+            self.offer_paging()
         await scope.driver.flush()
-        call = self.next_call()
+        return replace(self.call, messages=state.messages[:])
+
+    async def ask_model(self, call: ModelCall) -> None:
+        scope, state, brief = self.scope, self.state, self.brief
         checks = () if state.replies else brief.input_guards
         turn = self.turn = None
         if scope.driver.feed:
@@ -121,16 +154,6 @@ class _Loop:
         if brief.output_guards and calls:  # no guard reads the text beside calls, so none shows
             scope.show(structs.replace(self.withheld, message=Assistant(calls=calls)))
         await scope.driver.flush()
-
-    def next_call(self) -> ModelCall:
-        call, state = self.call, self.state
-        if state.long_results and "read_result" not in self.tools:
-            tool = self.tools["read_result"] = read_result(state, self.brief.limits.result_chars)
-            call = replace(call, tools=[*call.tools, tool.spec])
-        if state.replies and call.settings.tool_choice not in (None, "auto", "none"):
-            call = replace(call, settings=replace(call.settings, tool_choice=None))
-        self.call = call
-        return replace(call, messages=state.messages[:])
 
     async def beside_guards(self, asking: Awaitable[Reply], guards: Sequence[Guard]) -> Reply:
         """The first model call overlaps the input guards, but counts only if they pass."""

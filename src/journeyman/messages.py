@@ -54,6 +54,7 @@ class Opaque(Data, frozen=True):
 class User(Data, frozen=True, tag="user", tag_field="role"):
     text: str
     media: tuple[Media, ...] = ()
+    untrusted: bool = False
 
 
 class Assistant(Data, frozen=True, tag="assistant", tag_field="role"):

@@ -1,11 +1,14 @@
 """The tool that an agent gains once a result is too long to show whole."""
 
+from journeyman.effects import Runner
 from journeyman.errors import ToolError
-from journeyman.state import State, page
+from journeyman.state import page
 from journeyman.toolkit import Tool
 
 
-def read_result(state: State, size: int | None) -> Tool:
+def read_result(runner: Runner) -> Tool:
+    state = runner.scope.state
+
     async def read_result(call_id: str, start: int = 0, find: str = "") -> str:
         """Read on in a result that was cut.
 
@@ -22,6 +25,6 @@ def read_result(state: State, size: int | None) -> Tool:
             if (found := text.find(find, start)) < 0:
                 raise ToolError(f"{find[:100]!r} does not occur after character {start}.")
             start = max(text.rfind("\n", 0, found) + 1, found - 200)
-        return page(call_id, text, start, size or len(text))
+        return page(call_id, text, start, runner.result_chars or len(text))
 
     return Tool(read_result, effect="read")

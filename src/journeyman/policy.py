@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from journeyman.log import Log
 from journeyman.messages import Call, Json
-from journeyman.state import Log, State
+from journeyman.state import State
 from journeyman.toolkit import Tool
 
 

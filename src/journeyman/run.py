@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Generic
 
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from journeyman import prices
 from journeyman.errors import NotFinished
 from journeyman.events import ModelReplied, RunCancelled, RunFailed, RunFinished, Status
-from journeyman.state import Log
+from journeyman.log import Log
+from journeyman.messages import User
 
 Output_co = TypeVar("Output_co", covariant=True, default=str)
 
@@ -34,6 +36,10 @@ class Run(Generic[Output_co]):
         self.usage = log.root.usage
         self.events = list(log.events)
         self.messages = list(log.root.messages)
+        if log.taint.source:  # it may have come by a child agent, or been summarised away
+            prompts = (n for n, message in enumerate(self.messages) if isinstance(message, User))
+            if (first := next(prompts, None)) is not None:
+                self.messages[first] = replace(self.messages[first], untrusted=True)
         last = self.events[-1]
         if isinstance(last, RunFinished):
             self._output: Output_co = read(last.output) if read else last.output

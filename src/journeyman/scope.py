@@ -7,6 +7,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+from pydantic import ValidationError
+
 from journeyman import events as e
 from journeyman.context import Callback, Context
 from journeyman.driver import Driver, Paused
@@ -14,6 +17,7 @@ from journeyman.errors import AlreadyAnswered, LimitExceeded, UsageError
 from journeyman.limits import Limits
 from journeyman.messages import Json
 from journeyman.model import Model
+from journeyman.schema import explain
 from journeyman.state import State
 
 if TYPE_CHECKING:
@@ -42,6 +46,7 @@ class Scope:
     replayed: bool = False  # its code runs again on each resume, as a workflow's does
     owner: "asyncio.Task[Any] | None" = None
     seen: dict[str, int] = field(default_factory=dict)  # how often each step's name came up
+    position: int = 0  # of the last step that was not a read
     visited: int = 0  # how many steps came up
     failures: list[tuple["Scope", e.StepFinished]] = field(default_factory=list)  # unrecorded
 
@@ -53,11 +58,38 @@ class Scope:
     def context(self) -> Context:
         started = self.driver.log.started
         assert started
-        return Context(self.deps, started.run, started.conversation, started.user, self.path)
+        ids = started.run, started.conversation, started.user
+        return Context(self.deps, *ids, self.path, self._scratchpad)
+
+    def _scratchpad(self, kind: Any) -> Any:
+        if self.early:
+            raise NotYet
+        if self.replayed:
+            raise UsageError("A workflow's body runs again on resume. Use a scratchpad in a step.")
+        if kind not in self.driver.pads:
+            saved = self.driver.log.scratchpads.get(kind.__name__, {})
+            self.driver.pads.setdefault(kind, kind.model_validate_json(msgspec.json.encode(saved)))
+        return self.driver.pads[kind]
+
+    def save_scratchpads(self) -> None:
+        for kind, pad in list(self.driver.pads.items()):
+            text = pad.model_dump_json(by_alias=True, round_trip=True, warnings=False)
+            if (value := msgspec.json.decode(text)) != self.driver.log.scratchpads.get(
+                kind.__name__
+            ):
+                try:
+                    kind.model_validate_json(text)
+                except ValidationError as error:  # saved, it would never load again
+                    del self.driver.pads[kind]
+                    problem = f"The scratchpad {kind.__name__} was left invalid: {explain(error)}"
+                    self.driver.abort(UsageError(problem))  # once the result is recorded
+                else:
+                    self.note(e.ScratchpadSaved(kind.__name__, value))
 
     def child(self, key: str) -> "Scope":
         if self.path.count("/") >= MAX_DEPTH:
-            raise LimitExceeded(f"Agents, tools and steps are nested more than {MAX_DEPTH} deep.")
+            too_deep = f"Agents, tools and steps are nested more than {MAX_DEPTH} deep."
+            raise self.driver.abort(LimitExceeded(too_deep))
         path = f"{self.path}/{key}" if self.path else key
         return Scope(
             self.driver,
@@ -116,7 +148,8 @@ class Scope:
         self, call_id: str, kind: e.PendingKind, reason: str, tool: str | None, arguments: Json
     ) -> None:
         id = f"{self.driver.run_id}.{os.urandom(4).hex()}"
-        self.note(e.Asked(call_id, e.Pending(id, kind, reason, tool, arguments)))
+        key = self.child(call_id).context.key if call_id else ""
+        self.note(e.Asked(call_id, e.Pending(id, kind, reason, tool, arguments, key)))
 
     async def _consult(self, approver: Callback, pending: e.Pending) -> None:
         """The callback's answer goes through the journal, where it may lose to another's."""

@@ -1,8 +1,10 @@
 """Values that must reach no journal, log, error or `repr`."""
 
+import json
+import weakref
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
-from weakref import WeakValueDictionary
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from pydantic import SecretStr
@@ -10,7 +12,7 @@ from pydantic import SecretStr
 T = TypeVar("T")
 MASK = "[secret]"
 _IDENTIFIERS = frozenset({"run", "scope", "id", "call_id", "pending_id", "effect", "kind"})
-_live: WeakValueDictionary[int, SecretStr] = WeakValueDictionary()
+_live: dict[int, dict[str, bytes]] = {}  # each secret's spellings, and theirs within JSON
 
 
 class Secret(SecretStr):
@@ -22,7 +24,14 @@ class Secret(SecretStr):
 
     def __init__(self, secret_value: str) -> None:
         super().__init__(secret_value)
-        _live[id(self)] = self
+        _register(self)
+
+
+def _register(secret: SecretStr) -> None:
+    if id(secret) not in _live and (text := secret.get_secret_value()):
+        forms = text, json.dumps(text)[1:-1], repr(text)[1:-1], quote(text), quote_plus(text)
+        _live[id(secret)] = {form: msgspec.json.encode(form)[1:-1] for form in forms}
+        weakref.finalize(secret, _live.pop, id(secret)).atexit = False
 
 
 def api_key(value: str | SecretStr) -> SecretStr:
@@ -35,7 +44,7 @@ def api_key(value: str | SecretStr) -> SecretStr:
 def watch(deps: object, depth: int = 3) -> None:
     """Treat each `SecretStr` among the attributes of `deps` as a `Secret`."""
     if isinstance(deps, SecretStr):
-        _live[id(deps)] = deps
+        _register(deps)
     elif depth and deps is not None:
         fields = deps if isinstance(deps, dict) else getattr(deps, "__dict__", {})
         slots = [getattr(deps, name, None) for name in getattr(type(deps), "__slots__", ())]
@@ -46,14 +55,15 @@ def watch(deps: object, depth: int = 3) -> None:
 
 def scrub(value: T) -> T:
     """`value`, or a copy with secrets masked and broken Unicode mended, so that JSON holds it."""
-    secrets = {s.get_secret_value() for ref in _live.valuerefs() if (s := ref())}
+    live = list(_live.values())
     try:
         data = msgspec.json.encode(value)
-        if not any(msgspec.json.encode(secret)[1:-1] in data for secret in secrets):
+        if not any(needle in data for forms in live for needle in forms.values()):
             return value
     except UnicodeEncodeError:
         pass
-    return cast("T", _masked(value, sorted(secrets, key=len, reverse=True)))
+    secrets = sorted({form for forms in live for form in forms}, key=len, reverse=True)
+    return cast("T", _masked(value, secrets))
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:

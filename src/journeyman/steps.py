@@ -66,6 +66,8 @@ def next_key(scope: Scope, name: str, arguments_digest: str, effect: e.Effect) -
     """The key of the step that comes now, once it is clear that the journal agrees."""
     if scope.early:
         raise NotYet
+    if scope.driver.fatal:
+        raise scope.driver.fatal
     if scope.owner is not asyncio.current_task():
         raise scope.driver.abort(
             UsageError(
@@ -82,6 +84,10 @@ def next_key(scope: Scope, name: str, arguments_digest: str, effect: e.Effect) -
     elif effect != "read" and scope.visited < len(attempts):
         # A write that was renamed or moved would look new, and run a second time.
         raise diverged(scope, f"{key} is new, and comes before the recorded {_skipped(scope)}")
+    if effect != "read":
+        before, scope.position = scope.position, scope.state.attempt(key).position
+        if scope.position < before:
+            raise diverged(scope, f"{key} comes later than it did")
     scope.state.attempt(key)
     scope.visited += 1
     return key
@@ -137,6 +143,7 @@ async def perform(
             raise scope.driver.fatal from None
         cause = f"{type(error).__name__}: {error}"
         raise failed(scope, key, f"{started.name} failed: {cause}") from error
+    scope.save_scratchpads()
     finished = scope.note(e.StepFinished(key, result, None, round(time.perf_counter() - began, 4)))
     await scope.driver.flush()
     assert isinstance(finished, e.StepFinished)

@@ -19,6 +19,8 @@ class Taint:
     def take_message(self, message: Message, by_user: bool) -> None:
         if isinstance(message, ToolResult):
             self.take_result(message, None)
+        elif isinstance(message, User) and message.untrusted:
+            self.source = self.source or "a message in the history"
         elif isinstance(message, User) and (by_user or not self.source):
             self._note(message.text, None)
 

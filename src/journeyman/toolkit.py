@@ -120,7 +120,9 @@ class Tool(Generic[P, R]):
                 self.parse = checker(self.schema)
                 hints = type_hints(self.function)
                 self._injected = [name for name, hint in hints.items() if is_context(hint)]
-                self._positional = []
+                first = next(iter(inspect.signature(self.function).parameters.values()), None)
+                is_positional = first and first.kind is first.POSITIONAL_ONLY
+                self._positional = self._injected[:1] if is_positional else []
                 description = self.description or inspect.getdoc(self.function) or ""
                 spec = ToolSpec(self.name, description, {"type": "object", **self.schema})
         except Exception as error:
@@ -153,9 +155,11 @@ class Tool(Generic[P, R]):
 
     async def invoke(self, values: Json, context: Context) -> Any:
         """Call the function with parsed arguments, in a thread if it blocks."""
+        first = []
         if self._injected or self._positional:
-            values = {**values, **dict.fromkeys(self._injected, context)}
-        first = [values.pop(name) for name in self._positional]
+            values = dict(values)
+            first = [context if n in self._injected else values.pop(n) for n in self._positional]
+            values |= {name: context for name in self._injected if name not in self._positional}
         function: Callable[..., Any] = self.function
         if self._is_async:
             return await function(*first, **values)
@@ -169,7 +173,9 @@ class Tool(Generic[P, R]):
 class ToolSet(Protocol):
     """Several tools in one object. It is asked for them whenever a run starts or resumes.
 
-    If it has a `middleware` method too, the agent uses that, inside its own middleware.
+    It may also have a `middleware` method, which runs inside the agent's own, and an async
+    `reminder(context, messages)`, which is asked before each model call. Its text, if that is
+    new, is added to the last message.
     """
 
     async def tools(self, context: Context) -> Sequence[Tool]: ...

@@ -58,14 +58,14 @@ def ask(
 @options.json_option
 def resume(run_id: str, journal: str | None, as_json: bool, **choice: str | None) -> None:
     """Continue a run. One that began with --agent, or in a program, needs --agent here too."""
-    if not choice["agent"]:
-        began = asyncio.run(options.open_journal(journal).get(run_id)).metadata.get("command")
-        if began is None or "agent" in began:  # a journal never decides which code is loaded
-            spec = shlex.quote(began["agent"]) if began else "MODULE:NAME"
-            raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
-        same_model = not (choice["model"] or choice["base_url"])
-        for name in ("files", "model", "base_url") if same_model else ("files",):
-            choice[name] = choice[name] or began.get(name)
+    book = options.load_agent(journal, choice["agent"]).journal if choice["agent"] else None
+    began = asyncio.run((book or options.open_journal(journal)).get(run_id)).metadata.get("command")
+    if not book and (began is None or "agent" in began):  # a journal never decides what is loaded
+        spec = shlex.quote(began["agent"]) if began else "MODULE:NAME"
+        raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
+    is_new_model = choice["model"] or choice["base_url"]
+    for name in choice.keys() - {"agent", *(["model", "base_url"] if is_new_model else [])}:
+        choice[name] = choice[name] or (began or {}).get(name)
     agent = options.load_agent(journal, **choice)
     flags = {"agent": choice["agent"], "journal": journal}
     _follow(agent, agent.resume_stream(run_id), run_id, as_json, flags)

@@ -42,7 +42,7 @@ _SPENT = "SELECT total(usd) FROM charges WHERE user = ? AND day >= ?"
 
 class SQLiteStore:
     def __init__(self, path: str | PathLike[str]) -> None:
-        file = Path(path).expanduser().resolve()
+        self.path = file = Path(path).expanduser().resolve()
         self._db = Database(file, "journal", APPLICATION_ID, MIGRATIONS)
         self._presence = Presence(file.with_name(f"{file.name}-drivers"))
         self._held: dict[str, int] = {}  # a claim can end here even if the disk refuses to say so
