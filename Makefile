@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint format pins
 
 demo: .venv/.demo
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/ask_documents.py
 
 test: .venv/.dev
 	$(BIN)/pytest -m 'not heavy' -n 2 --dist loadfile

@@ -10,7 +10,7 @@ from journeyman import Journal
 IN_CI = bool(os.environ.get("CI"))
 PROVIDER_VARIABLE = re.compile(
     r"(?i).*(_API_KEY|_KEY|_AUTH_TOKEN|_BASE_URL|_PROXY)|JOURNEYMAN_MODEL|HF_TOKEN"
-    r"|(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|OLLAMA|SEARXNG|SMTP|CALDAV)_.*"
+    r"|(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|OLLAMA|SEARXNG|SMTP|CALDAV|WIKIPEDIA)_.*"
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -35,7 +35,7 @@ async def test_a_run_records_each_step_and_its_usage(journal):
     run = await Agent(ScriptedModel(*replies), tools=[calculator], journal=journal).run("2+3?")
     assert (run.status, run.output, run.usage) == ("finished", "5", Usage(30, 3, requests=2))
     assert [type(event) for event in run.events] == [
-        *(e.RunStarted, e.Prompted, e.ModelReplied, e.ToolStarted, e.ToolFinished),
+        *(e.RunStarted, e.Prompted, e.Briefed, e.ModelReplied, e.ToolStarted, e.ToolFinished),
         *(e.ModelReplied, e.RunFinished),
     ]
     assert (await journal.get(run.id)).events == run.events

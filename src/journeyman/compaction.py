@@ -96,7 +96,7 @@ class Compactor:
         long = [m for m in old if len(m.text) > 3 * TRIMMED_CHARS or m.media]
         if before - tokens(long) + len(long) * TRIMMED_CHARS / 2 <= room * ROOMY:
             self._trim(long, TRIMMED_CHARS)
-        else:
+        elif tokens(state.messages[:keep]) > TRIMMED_CHARS:  # or a summary would be no shorter
             kept = len(state.messages) - keep
             while await self._summarise(call, len(state.messages) - kept, window):
                 pass

@@ -98,11 +98,14 @@ class Driver:
         self.consulting = asyncio.Lock()  # a person is asked one thing at a time
         self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._interrupted = self._released = self.is_over = False
+        self._has_effects = False  # until then, a power cut can cost nothing but time
 
     def note(self, event: e.Recorded) -> e.Recorded:
         """Make an event count. It is safe from a crash after the next `flush`."""
         event = self._stamped(event)
         self._unsaved.append(event)
+        if isinstance(event, e.Charged) or getattr(event, "effect", "read") != "read":
+            self._has_effects = True
         return self.log.apply(event)
 
     def _stamped(self, event: e.Recorded) -> e.Recorded:
@@ -134,7 +137,12 @@ class Driver:
                 batch = [*self._unsaved, last] if last else self._unsaved[:]
                 try:
                     missed = await self._store.append(
-                        self._name, batch, after=self._length, epoch=self._epoch, release=bool(last)
+                        self._name,
+                        batch,
+                        after=self._length,
+                        epoch=self._epoch,
+                        release=bool(last),
+                        sync=bool(last or (batch and self._has_effects)),
                     )
                 except JourneymanError as error:
                     raise self.abort(error) from None

@@ -74,6 +74,19 @@ class Prompted(Recorded):
     messages: tuple[Message, ...]
 
 
+class Briefed(Recorded):
+    """What the scope's model is sent beside the messages, from here on and after middleware.
+
+    `brief` has the model, instructions, tools, output schema and settings. The journal leaves it
+    out where the log has that `digest` already. `altered` means that the messages were not the
+    scope's own, as in a request for a summary.
+    """
+
+    digest: str
+    brief: Any = UNSET
+    altered: bool = False
+
+
 class ModelReplied(Recorded):
     message: Assistant
     usage: Usage

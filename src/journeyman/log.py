@@ -18,6 +18,7 @@ class Log:
         self.root = State()
         self.taint = Taint()
         self.scratchpads: dict[str, Json] = {}
+        self.briefs: dict[str, Json] = {}
         self.run_ids: set[str] = set()
         self.in_doubt: set[str] = set()  # tools with a write whose outcome nobody supplied
         self.started: e.RunStarted | None = None
@@ -59,6 +60,8 @@ class Log:
                 state.add_results()
             case e.StepFinished():
                 self._settle(state, event.call_id).finished = event
+            case e.Briefed():
+                event = replace(event, brief=self.briefs.setdefault(event.digest, event.brief))
             case e.Prompted():
                 state.on_prompted(event)
                 for message in event.messages:

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import structs
 
 from journeyman import events as e
-from journeyman import policy
 from journeyman.brief import Brief
 from journeyman.compaction import Compactor
 from journeyman.effects import Runner
@@ -140,7 +139,7 @@ class _Loop:
                 f"Middleware must return the model's Reply, not {type(reply).__name__}."
             )
         message, taken = reply.message, set[str]()
-        calls = tuple(policy.well_named(one, state, taken) for one in message.calls)
+        calls = tuple(state.well_named(one, taken) for one in message.calls)
         if calls != message.calls:
             message = structs.replace(message, calls=calls)
         if turn:

@@ -1,6 +1,8 @@
 """Makes a model call within the run's limits, and again if it fails in a way that may pass."""
 
 import asyncio
+import functools
+import hashlib
 import itertools
 import logging
 import math
@@ -15,7 +17,7 @@ import msgspec
 from journeyman import prices
 from journeyman.driver import Paused
 from journeyman.errors import LimitExceeded, ModelError, UsageError
-from journeyman.events import Charged
+from journeyman.events import Briefed, Charged
 from journeyman.journal import today
 from journeyman.messages import Assistant, Json, Message, Usage
 from journeyman.model import ModelCall, Reply
@@ -68,9 +70,11 @@ class Meter:
     def __init__(self, scope: Scope, has_budget: bool) -> None:
         self._scope, self._has_budget = scope, has_budget
         self._dollars = [(path, x.usd) for path, x in scope.bounds if x.usd is not None]
+        self._briefed: object = None
         self._last: tuple[ModelCall, int] | None = None  # a request, and its true size in tokens
 
     async def __call__(self, call: ModelCall) -> Reply:
+        self._note_brief(call)
         for attempt in itertools.count():
             if call.listener:
                 call.listener.discard("The model is asked again.")
@@ -87,6 +91,15 @@ class Meter:
                 await asyncio.sleep(wait)
                 await self._scope.driver.flush(even_if_idle=True)
         raise AssertionError
+
+    def _note_brief(self, call: ModelCall) -> None:
+        scope, altered = self._scope, call.messages != self._scope.state.messages
+        parts = call.model, call.instructions, call.tools, call.output, call.settings, altered
+        if parts != self._briefed:
+            self._briefed = parts
+            digest, brief = _brief(call)
+            stored = msgspec.UNSET if digest in scope.driver.log.briefs else brief
+            scope.note(Briefed(digest, stored, altered), show=False)
 
     async def _paid(self, call: ModelCall) -> Reply:
         """Reserve the most that the call can cost, and give back what it did not."""
@@ -124,7 +137,10 @@ class Meter:
         size = self._most_input_tokens(call)
 
         def most(tokens: int) -> float:
-            return max(_cost(call, Usage(size, tokens, cache_write_tokens=n)) for n in (0, size))
+            count = call.model.most_requests
+            read = size + (count - 1) * tokens  # a later request may hold the earlier replies
+            usages = (Usage(read, tokens, cache_write_tokens=n) for n in (0, read))
+            return count * max(_cost(call, usage) for usage in usages)
 
         if not most(1):
             return call, 0.0
@@ -184,6 +200,19 @@ class Meter:
                 return tokens + _most_tokens(call.messages[shared:])
         fixed = len(msgspec.json.encode([call.instructions, call.tools, call.output, call.output]))
         return fixed + (600 if call.tools else 50) + _most_tokens(call.messages)
+
+
+def _brief(call: ModelCall) -> tuple[str, Json]:
+    parts = call.model.id, call.instructions, call.tools, call.output, call.settings
+    return _decoded(msgspec.json.encode(parts, enc_hook=dict))
+
+
+@functools.lru_cache(maxsize=64)  # so that the runs of one agent share a copy
+def _decoded(parts: bytes) -> tuple[str, Json]:
+    names = "model", "instructions", "tools", "output", "settings"
+    brief = dict(zip(names, msgspec.json.decode(parts), strict=True))
+    brief["settings"] = {name: x for name, x in brief["settings"].items() if x is not None}
+    return hashlib.blake2b(parts, digest_size=8).hexdigest(), brief
 
 
 def _most_tokens(messages: Sequence[Message]) -> int:

@@ -123,6 +123,7 @@ class Model(ABC):
     price: Price | None = None
     window: int | None = None
     retries: int = 0
+    most_requests: int = 1  # that one `complete` may make, so that enough money is reserved
 
     @abstractmethod
     async def complete(self, call: ModelCall) -> Reply:

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from msgspec.structs import replace
-
 from journeyman.log import Log
 from journeyman.messages import Call, Json
-from journeyman.state import State
 from journeyman.toolkit import Tool
 
 
@@ -44,14 +41,3 @@ def batches(calls: Iterable[Call], tools: Mapping[str, Tool]) -> Iterator[list[C
         yield [call]
     if reads:
         yield reads
-
-
-def well_named(call: Call, state: State, taken: set[str]) -> Call:
-    """The call under an id that is new to the conversation and to its reply, which `taken` is."""
-    id, number = call.id, len(state.call_ids) + len(taken)
-    while not 0 < len(id) <= 200 or "/" in id or id in state.call_ids or id in taken:
-        id = f"call_{(number := number + 1)}"
-    taken.add(id)
-    if id == call.id and call.name:
-        return call
-    return replace(call, id=id, name=call.name or "unnamed")

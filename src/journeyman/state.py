@@ -57,6 +57,16 @@ class State:
             self.attempts[call_id] = Attempt(len(self.attempts))
         return self.attempts[call_id]
 
+    def well_named(self, call: Call, taken: set[str]) -> Call:
+        """The call under an id that is new here and in its reply, whose ids `taken` collects."""
+        id, number = call.id, len(self.call_ids) + len(taken)
+        while not 0 < len(id) <= 200 or "/" in id or id in self.call_ids or id in taken:
+            id = f"call_{(number := number + 1)}"
+        taken.add(id)
+        if id == call.id and call.name:
+            return call
+        return replace(call, id=id, name=call.name or "unnamed")
+
     def on_replied(self, event: e.ModelReplied) -> None:
         message = event.message
         self.replies += 1
@@ -99,10 +109,17 @@ class State:
 
     def on_prompted(self, event: e.Prompted) -> None:
         self.prompted, self.opened_at = event, len(self.messages)
+        ids: dict[str, str] = {}
         for message in event.messages:
             if isinstance(message, Assistant):
-                self.call_ids.update(call.id for call in message.calls)
-            elif isinstance(message, User):
+                taken: set[str] = set()
+                calls = tuple(self.well_named(call, taken) for call in message.calls)
+                ids = {old.id: new.id for old, new in zip(message.calls, calls, strict=True)}
+                message = replace(message, calls=calls)
+                self.call_ids |= taken
+            elif isinstance(message, ToolResult):
+                message = replace(message, call_id=ids[message.call_id])
+            else:
                 self.turns.append(len(self.messages))
             self.messages.append(message)
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from journeyman.events import Recorded, Status
+from journeyman.events import Briefed, Recorded, Status
 from journeyman.messages import Data
 
 Period: TypeAlias = Literal["day", "week", "month", "ever"]
@@ -66,10 +66,12 @@ class Store(Protocol):
         after: int,
         epoch: int | None = None,
         release: bool = False,
+        sync: bool = True,
     ) -> Sequence[Recorded]:
         """Add events if the log has exactly `after`. If not, add none and return those missed.
 
         Raises `Busy` if `epoch` is given and is no longer the log's, or if a run's id is taken.
+        Without `sync`, the events must survive the process, but need not survive a power cut.
         """
 
     async def release(self, log: str, epoch: int) -> None:
@@ -108,4 +110,4 @@ def mentions(event: Recorded, text: str) -> bool:
         return type(value) in (str, int) and wanted in str(value).casefold()
 
     wanted = text.casefold()
-    return search(event)
+    return not isinstance(event, Briefed) and search(event)

@@ -50,7 +50,7 @@ class Turn:
         self._show(e.ReasoningDelta(delta))
 
     def call(self, call: Call) -> None:
-        call = policy.well_named(call, self._scope.state, self._ids)
+        call = self._scope.state.well_named(call, self._ids)
         tool = self._runner.tools.get(call.name)
         self._after_write |= bool(tool and tool.effect != "read")
         if self.tools_may_start and not self._after_write and policy.may_start_early(tool):

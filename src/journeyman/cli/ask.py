@@ -94,9 +94,10 @@ def _follow(
 ) -> None:
     given = {name: f" --{name} {shlex.quote(value)}" for name, value in flags.items() if value}
     again = f"journeyman resume {run_id}{''.join(given.values())}"
+    is_typed = not isinstance(agent, Agent) or bool(agent.brief.output.schema)
     try:
         with asyncio.Runner() as runner:
-            while (run := runner.run(_show(stream, as_json))).status == "paused":
+            while (run := runner.run(_show(stream, as_json, is_typed))).status == "paused":
                 answered = False
                 for pending in run.pending:
                     if answer := ask_at_terminal(pending):
@@ -123,9 +124,9 @@ def _follow(
         sys.exit(PAUSED)
 
 
-async def _show(stream: Stream[Any], as_json: bool) -> Run[Any]:
+async def _show(stream: Stream[Any], as_json: bool, is_typed: bool) -> Run[Any]:
     """A terminal gets text as it comes. A pipe gets only the answer, once that is known good."""
-    live, written = sys.stdout.isatty() and not as_json, False
+    live, written = sys.stdout.isatty() and not (as_json or is_typed), False
 
     def end_line() -> None:
         nonlocal written
@@ -140,13 +141,24 @@ async def _show(stream: Stream[Any], as_json: bool) -> Run[Any]:
                     write(event.text, end="")
                     written = True
                 case e.RunFinished(output=output) if not (as_json or written):
-                    (write if isinstance(output, str) else write_json)(output)
+                    write_output(output)
                 case _ if line := progress(event):
                     end_line()
                     say(line, dim=True)
     finally:
         end_line()
     return stream.run
+
+
+def write_output(output: object) -> None:
+    if hasattr(output, "citations") and type(output).__module__.startswith("journeyman."):
+        from journeyman.cli.documents import with_sources
+
+        output = with_sources(output)
+    if isinstance(output, str):
+        write(output)
+    else:
+        write_json(output)
 
 
 def progress(event: e.Event) -> str | None:

@@ -28,6 +28,7 @@ journal_option = click.option(
 
 def agent_options(command: F) -> F:
     for option in (
+        click.option("--docs", metavar="FOLDER", help="Answer from these documents, with sources."),
         click.option("--files", metavar="FOLDER", help="Let the agent read this folder."),
         click.option("--agent", metavar="MODULE:NAME", help="Your own agent or workflow."),
         click.option("--base-url", metavar="URL", help="The endpoint that serves the model."),
@@ -62,13 +63,21 @@ def load_agent(
     model: str | None = None,
     base_url: str | None = None,
     files: str | None = None,
+    docs: str | None = None,
 ) -> "Agent[Any, Any] | Workflow[Any, Any]":
     """The agent that the options describe. Its runs go to a file, whatever it says itself."""
     from journeyman.agent import Agent
     from journeyman.tools import Files, calculator, current_time
 
-    if agent is None:
-        found: Any = Agent(choose_model(model, base_url), tools=[calculator, current_time])
+    found: Any
+    if docs:
+        from journeyman.cli.documents import documents_agent
+
+        if agent:
+            raise UsageError("--docs makes its own agent. Give yours a Knowledge as a tool.")
+        found = documents_agent(docs, choose_model(model, base_url))
+    elif agent is None:
+        found = Agent(choose_model(model, base_url), tools=[calculator, current_time])
     else:
         found = _imported(agent)
         if (model or base_url or files) and not isinstance(found, Agent):

@@ -142,7 +142,7 @@ def _describe(event: e.Recorded) -> tuple[str, Any, str] | None:
             return f"waits ({pending.kind}):", pending.reason, ""
         case e.Answered():
             return f"{event.decision}, by {one_line(event.by)}", event.value or "", ""
-        case e.RunStarted(arguments=None) | e.Charged() | e.RunPaused():
+        case e.RunStarted(arguments=None) | e.Briefed() | e.Charged() | e.RunPaused():
             return None
     fields = msgspec.structs.asdict(event)
     said = " ".join(one_line(v, None) for k, v in fields.items() if v and k not in _STAMPS)

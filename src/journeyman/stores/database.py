@@ -16,7 +16,7 @@ from journeyman.threads import deliver, in_thread
 
 T = TypeVar("T")
 Connection: TypeAlias = sqlite3.Connection
-_Job: TypeAlias = tuple[Callable[[Connection], Any], "asyncio.Future[Any]"]
+_Job: TypeAlias = tuple[Callable[[Connection], Any], "asyncio.Future[Any]", bool]
 LOCK_SECONDS = 10.0
 _ADVICE = {
     "SQLITE_FULL": "The disk is full. Free some space, then resume.",
@@ -42,15 +42,18 @@ class Database:
         self._starting = threading.Lock()
         self._opened = False
 
-    def write(self, work: Callable[[Connection], T]) -> "asyncio.Future[T]":
-        """Do `work` atomically. It is on disk when the future is done, cancelled or not."""
+    def write(self, work: Callable[[Connection], T], sync: bool = True) -> "asyncio.Future[T]":
+        """Do `work` atomically. It goes ahead even if the future is cancelled.
+
+        When the future is done, the work survives a crash and, with `sync`, a power cut.
+        """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._starting:
             if not (self._thread and self._thread.is_alive()):  # also after a fork
                 self._jobs = queue.SimpleQueue()
                 self._thread = threading.Thread(target=self._serve, args=[self._jobs], daemon=True)
                 self._thread.start()
-            self._jobs.put((work, future))
+            self._jobs.put((work, future, sync))
         return future
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -73,7 +76,7 @@ class Database:
             thread.join(LOCK_SECONDS)
 
     def _serve(self, jobs: "queue.SimpleQueue[_Job | None]") -> None:
-        db, closed = None, False
+        db, closed, syncing = None, False, True
         while not closed:
             waiting = [jobs.get()]
             while not jobs.empty() and len(waiting) < 1000:
@@ -84,15 +87,21 @@ class Database:
             try:
                 if batch:
                     db = db or self._connect()
+                    if syncing != any(sync for *_, sync in batch):
+                        db.execute(f"PRAGMA synchronous={'NORMAL' if syncing else 'FULL'}")
+                        syncing = not syncing
                     db.execute("BEGIN IMMEDIATE")
-                    outcomes = [_isolated(db, work) for work, _ in batch]
+                    if len(batch) == 1:
+                        outcomes = [(batch[0][0](db), None)]
+                    else:
+                        outcomes = [_isolated(db, work) for work, *_ in batch]
                     db.execute("COMMIT")
             except Exception as error:
                 outcomes = [(None, self._explained(error)) for _ in batch]
                 if db:
                     with suppress(sqlite3.Error):
                         db.rollback()
-            for (_, future), outcome in zip(batch, outcomes, strict=True):
+            for (_, future, _), outcome in zip(batch, outcomes, strict=True):
                 deliver(future, *outcome)
             del waiting, batch, outcomes  # or they would keep the file's owner alive
         if db:

@@ -47,6 +47,7 @@ class MemoryStore:
         after: int,
         epoch: int | None = None,
         release: bool = False,
+        sync: bool = True,
     ) -> Sequence[Recorded]:
         with self._lock:
             kept = self._logs.get(log) or _Log()

@@ -72,7 +72,7 @@ class SQLiteStore:
             return claim
 
         try:
-            return await self._db.write(work)
+            return await self._db.write(work, sync=False)
         except asyncio.CancelledError:  # the claim goes ahead all the same, so undo it
             self._db.write(lambda db: self._release(db, log, mine[0]) if mine else None).cancel()
             raise
@@ -89,6 +89,7 @@ class SQLiteStore:
         after: int,
         epoch: int | None = None,
         release: bool = False,
+        sync: bool = True,
     ) -> Sequence[Recorded]:
         encoded = [msgspec.json.encode(event) for event in events]
 
@@ -112,7 +113,7 @@ class SQLiteStore:
                 self._release(db, log, epoch)
             return ()
 
-        return await self._db.write(work)
+        return await self._db.write(work, sync)
 
     async def release(self, log: str, epoch: int) -> None:
         try:

@@ -9,7 +9,7 @@ from threading import Event, Lock
 import msgspec
 
 from journeyman.errors import ContextOverflow, ModelError, UsageError
-from journeyman.messages import Assistant, Json
+from journeyman.messages import Assistant, Json, Message, User
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply
 from journeyman.models.chat import OpenAIChat
 from journeyman.models.chat_reply import ChatDecoder
@@ -69,9 +69,9 @@ class Local(Model):
 
     async def complete(self, call: ModelCall) -> Reply:
         RealRequests.check(self)
-        if any(not isinstance(message, Assistant) and message.media for message in call.messages):
+        if isinstance(last := call.messages[-1], User) and last.media:
             raise UsageError(f"{self.id} reads only text. Use a hosted model for images and files.")
-        call = _with_chosen_tool(call)
+        call = _with_chosen_tool(replace(call, messages=call.each_once(_text_only, call.messages)))
         engine = await self._loaded()
         if not self._native_tools:
             return await with_prompted_tools(call, partial(self._ask, engine))
@@ -132,6 +132,13 @@ class Local(Model):
                 f"holds {error['n_ctx']:,}. Shorten it, or pass a larger window to Local."
             )
         return ModelError(f"{self.id} could not answer: {str(error.get('message'))[:500]}")
+
+
+def _text_only(message: Message) -> Message:
+    if isinstance(message, Assistant) or not message.media:
+        return message
+    notice = f"[Files not shown, since this model reads only text: {len(message.media)}]"
+    return msgspec.structs.replace(message, text=f"{message.text}\n{notice}", media=())
 
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
