@@ -6,7 +6,7 @@ from dataclasses import replace
 from journeyman.documents.html import html_markdown
 from journeyman.documents.office import word, workbook
 from journeyman.documents.pdf import pdf_pages
-from journeyman.documents.prose import by_heading, decoded, pieces, tidy
+from journeyman.documents.prose import by_heading, decoded, pieces, tidy, unfenced
 from journeyman.documents.records import records
 from journeyman.documents.rows import delimited
 from journeyman.documents.section import MAX_CHARACTERS, Section, Unreadable
@@ -34,8 +34,8 @@ _READERS: dict[str, Callable[[bytes], Iterable[Section]]] = {
     ".pdf": _pdf,
     ".docx": word,
     ".xlsx .xlsm": workbook,
-    ".csv .tsv": lambda data: delimited(decoded(data)),
-    ".json .jsonl .ndjson": lambda data: records(decoded(data)),
+    ".csv .tsv": lambda data: delimited(unfenced(decoded(data))),
+    ".json .jsonl .ndjson": lambda data: records(unfenced(decoded(data))),
 }
 SUFFIXES = {suffix: reader for names, reader in _READERS.items() for suffix in names.split()}
 

@@ -32,7 +32,12 @@ def workbook(data: bytes) -> Iterator[Section]:
     _check(data, MAX_UNPACKED)
     with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
         for name in book.sheet_names:
-            grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            grid = sheet.to_python(skip_empty_area=False)
+            for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+                below = grid[top + 1 : bottom + 1] if left == right else []
+                for row in (row for row in below if left < len(row) and any(row)):
+                    row[left] = grid[top][left]  # a cell that spans rows belongs to each
             yield from table(grid, {"sheet": name})
 
 

@@ -9,7 +9,7 @@ from journeyman.documents.section import Section, Unreadable
 
 PASSAGE = 1000  # characters, which is about what a small embedding model reads at once
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\u00ad\u200b\ufeff]")
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u00ad\u200b\ufeff]")
 _FRONT_MATTER = re.compile(r"---\n(?=[\w-]+:).*?\n---(?:\n|$)", re.DOTALL)
 _TABLE_HEAD = re.compile(r"^\|.*\n\|[-:| ]+\n", re.MULTILINE)
 _BREAKS = [
@@ -22,9 +22,15 @@ def decoded(data: bytes, declared: str | None = None) -> str:
     from charset_normalizer import from_bytes
 
     found = from_bytes(data, cp_isolation=[*_ENCODINGS, declared or "utf_8"]).best()
-    if found is None or "\0" in (text := str(found)).rstrip("\0"):
+    if found is None or (text := str(found)).rstrip("\0").count("\0") > 1 + len(text) // 100:
         raise Unreadable("it is not text, or is in an old encoding; save it as UTF-8")
     return tidy(text)
+
+
+def unfenced(text: str) -> str:
+    """Data that was copied from a chat, without the backticks around it."""
+    first, _, rest = text.strip().partition("\n")
+    return rest[:-3] if first.startswith("```") and rest.endswith("```") else text
 
 
 def tidy(text: str) -> str:

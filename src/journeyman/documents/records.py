@@ -32,7 +32,10 @@ def _values(text: str) -> Iterator[Any]:
         try:
             value, end = decoder.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
-            raise Unreadable(f"it is not valid JSON at line {error.lineno}: {error.msg}") from None
+            near = text[max(error.pos - 15, 0) : error.pos + 15]
+            raise Unreadable(
+                f"it is not valid JSON at line {error.lineno}, near {near!r}"
+            ) from None
         yield value
 
 

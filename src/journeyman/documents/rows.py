@@ -13,6 +13,7 @@ from journeyman.documents.section import Section, Unreadable
 from journeyman.messages import Json
 
 _LOOK_AHEAD = 50  # rows
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def delimited(text: str) -> Iterator[Section]:
@@ -40,17 +41,32 @@ def table(grid: Iterable[Sequence[object]], place: Json) -> Iterator[Section]:
     """Rows are numbered as a spreadsheet shows them. Titles above the header are passages too."""
     cells = ([_shown(cell) for cell in row] for row in grid)
     rows = [(number, row) for number, row in enumerate(cells, 1) if any(row)]
-    filled = [sum(map(bool, row)) for _, row in rows[:_LOOK_AHEAD]]
-    usual = max(filled, key=lambda n: (n > 1, filled.count(n), n), default=0)
-    header = next((at for at, n in enumerate(filled) if n >= min(usual, max(2, usual * 0.6))), 0)
-    has_header = usual > 1 and header + 1 < len(rows)
-    names = _distinct(rows[header][1]) if has_header else []
+    header = _header([row for _, row in rows[:_LOOK_AHEAD]])
+    names: list[str] = []
     for at, (number, row) in enumerate(rows):
-        if at == header and has_header:
+        if at == header:
+            names = _distinct(row)
             continue
-        named = list(itertools.zip_longest(names if at > header else (), row, fillvalue=""))
+        named = list(itertools.zip_longest(names[: len(row)], row, fillvalue=""))
         text = "\n".join(f"{name}: {cell}" if name else cell for name, cell in named if cell)
         yield Section(text, {**place, "row": number}, {n: cell for n, cell in named if n and cell})
+
+
+def _header(rows: Sequence[Sequence[str]]) -> int | None:
+    """The first row that is about as full as the rest, unless it holds numbers, as data does."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = max(filled, key=lambda n: (n > 1, filled.count(n), n), default=0)
+    for at, (row, count) in enumerate(zip(rows[:-1], filled, strict=False)):
+        has_empty_corner = count > 1 and not row[0] and count + 1 == usual
+        if usual > 1 and (count >= 0.7 * usual or has_empty_corner):
+            return None if any(map(_NUMBER.fullmatch, row)) and not _counts_up(row) else at
+    return None
+
+
+def _counts_up(row: Sequence[str]) -> bool:
+    """Whether its numbers name columns, as years or weeks do."""
+    numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 5]
+    return {b - a for a, b in itertools.pairwise(numbers)} in ({1}, {-1})
 
 
 def _distinct(header: Sequence[str]) -> list[str]:

@@ -12,7 +12,6 @@ import msgspec
 
 from journeyman.errors import BadKey, ModelError, Unavailable, UsageError, needs_extra
 from journeyman.model import RealRequests
-from journeyman.models.chat import OpenAIChat
 from journeyman.models.failures import failure
 from journeyman.threads import in_thread
 
@@ -66,6 +65,8 @@ class OpenAIEmbedder(Embedder):
     """
 
     def __init__(self, name: str, **options: Any) -> None:
+        from journeyman.models import OpenAIChat
+
         self._remote = OpenAIChat(name, **options)
         self._endpoint = self._remote._endpoint(f"{self._remote.base_url}/embeddings")
         self.name = f"openai:{name}"
@@ -74,8 +75,10 @@ class OpenAIEmbedder(Embedder):
         remote, attempt = self._remote, 0
         RealRequests.check(remote)
         if remote._keyless:
-            raise BadKey(f"{self.name} needs a key. Set {remote.key_variable}, or pass api_key.")
-        body = msgspec.json.encode({"model": remote.name, "input": [t or " " for t in texts]})
+            raise BadKey(f"{self.name} needs an API key. Set OPENAI_API_KEY, or pass api_key.")
+        # An empty or overlong text would be refused each time, and hold up all the others.
+        given = [text.encode()[:8000].decode(errors="ignore").strip() or "-" for text in texts]
+        body = msgspec.json.encode({"model": remote.name, "input": given})
         while True:
             reply = _Reply()
             try:

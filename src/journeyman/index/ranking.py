@@ -8,7 +8,6 @@ from journeyman.index.items import Hit
 from journeyman.index.storage import Found
 
 _K1, _B = 1.2, 0.75  # the usual constants of BM25
-_ENOUGH_WORDS = 0.3
 
 
 def rank(query: Sequence[str], found: Found, floor: float) -> list[Hit]:
@@ -26,13 +25,15 @@ def rank(query: Sequence[str], found: Found, floor: float) -> list[Hit]:
         coverage.append(sum(shares[term] for term in counts) / (sum(shares.values()) or 1))
     meaning = [max(candidate.similarity or 0, 0) for candidate in found.candidates]
     best_keyword, best_meaning = max(keyword) or 1, max(meaning) or 1
+    # Where meaning is known and speaks against an item, it takes more words to overrule that.
+    enough = 0.5 if any(meaning) else 0.3
     hits = [
         Hit(
             candidate.item,
             (by_words / best_keyword + by_meaning / best_meaning) / 2,
             covered,
             candidate.similarity,
-            covered >= _ENOUGH_WORDS or by_meaning >= floor,
+            covered >= enough or by_meaning >= floor,
         )
         for candidate, by_words, by_meaning, covered in zip(
             found.candidates, keyword, meaning, coverage, strict=True

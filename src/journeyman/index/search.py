@@ -54,9 +54,10 @@ class Index:
 
         If embedding then fails they stay, and are embedded before the next search.
         """
+        await self._missing()
         unique = {item.id: item for item in await in_thread(_storable, list(items))}
         await self._storage.put(self._partition, list(unique.values()))
-        await self._embed_missing()
+        await self.embed()
 
     async def get(self, id: str) -> Item | None:
         return next(iter(await self._storage.select(self._partition, [scrub(id)], (), 1)), None)
@@ -93,7 +94,9 @@ class Index:
         query, wanted, vector = scrub(query).strip()[:MAX_QUERY], conditions(scrub(where)), None
         if not query:
             return []
-        if self.embedder and await self._embed_missing():
+        if missing := await self._missing():
+            await self.embed()
+        if missing is not None:
             [vector] = await self._vectors([query], is_query=True)
         terms = await in_thread(query_terms, query)
         found = await self._storage.find(self._partition, terms, vector, wanted, max(2 * k, 100))
@@ -138,18 +141,16 @@ class Index:
         """Let go of the file, for all partitions. It is optional, and the next use reopens it."""
         self._storage.close()
 
-    async def _embed_missing(self) -> bool:
-        """Returns whether there are vectors. It never throws away those of another model."""
+    async def _missing(self) -> int | None:
+        """How many items lack a vector, or `None` if there is no item or no embedder."""
         if not (self.embedder and (state := await self._storage.embedding(self._partition))):
-            return False
+            return None
         if state[0] not in (None, self.embedder.name):
             raise UsageError(
                 f"{self.path} was embedded with {state[0]}, not {self.embedder.name}. Use that "
                 "model, or embed it again with `Knowledge.add` or `Index.embed`."
             )
-        if state[1]:
-            await self.embed()
-        return True
+        return state[1]
 
     async def _vectors(self, texts: Sequence[str], is_query: bool = False) -> list[bytes]:
         assert self.embedder

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ MIGRATIONS = [
         "CREATE VIRTUAL TABLE vocabulary USING fts5vocab(postings, row)",
     ]
 ]
+_NUMERAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 EACH = "(SELECT value FROM json_each(?))"
 
 
@@ -141,6 +143,8 @@ def _labels(part: int, metadata: str, key: int) -> Iterator[tuple[int, str, Any,
         for value in values if isinstance(values, list) else [values]:
             if isinstance(value, str | int | float):
                 yield part, name, _label(value), key
+            if isinstance(value, str) and _NUMERAL.fullmatch(value):  # a table's cells are all text
+                yield part, name, float(value), key
 
 
 def _label(value: str | int | float) -> str | int | float:

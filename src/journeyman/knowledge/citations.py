@@ -74,7 +74,7 @@ class Answer(BaseModel):
     model_config = ConfigDict(json_schema_extra={"description": "An answer from the documents."})
 
     citations: list[Citation] = Field(description="Empty if the passages do not hold the answer.")
-    text: str = Field(description="The answer to the question, from the cited passages alone.")
+    text: str = Field(description="The answer, in plain words. Say only what the quotes say.")
 
     @model_validator(mode="after")
     def _supported(self) -> Self:

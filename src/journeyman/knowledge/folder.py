@@ -67,8 +67,9 @@ async def stamps_under(index: Index, root: Path) -> dict[str, str]:
 
 
 async def update(index: Index, root: Path, metadata: Json, progress: Progress | None) -> Report:
-    report, known = Report(), await stamps_under(index, root)
+    report = Report()
     files = await in_thread(_listing, root, report)
+    known = await stamps_under(index, root)
     folder = printable(root if await in_thread(root.is_dir) else root.parent)
     gone = sorted(known.keys() - map(printable, files))
     report.removed = [_source(path, folder) for path in gone]

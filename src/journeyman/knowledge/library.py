@@ -128,6 +128,8 @@ class Knowledge:
         if callable(self._where) and where is None:  # a forgotten `return` must not open it all
             raise UsageError("The `where` function gave no filter. For all documents, return {}.")
         found = [one for one in await self.search(query, 3 * self._k, where=where) if one.relevant]
+        # Given a weak passage beside a strong one, a small model mixes the two.
+        found = [one for one in found if one.score >= found[0].score / 2]
         shown = [Excerpt(source=p.reference, heading=p.heading or "", text=p.text) for p in found]
         return msgspec.json.encode(shown[: self._k]).decode() if shown else NOTHING
 
