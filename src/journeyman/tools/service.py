@@ -19,6 +19,7 @@ from journeyman.tools.toolbox import one_line
 
 MAX_REPLY_BYTES, PATIENCE = 10 << 20, 3
 USER_AGENT = "Journeyman/0.1"
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Refusal(ToolError):

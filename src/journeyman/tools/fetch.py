@@ -1,0 +1,166 @@
+"""Reading a web page or a PDF, and timing a site."""
+
+import html
+import re
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from journeyman.errors import ToolError, needs_extra
+from journeyman.threads import in_thread
+from journeyman.tools.public_web import LeftAllowedHosts, PublicWeb, web_address
+from journeyman.tools.service import read_body, refused
+from journeyman.tools.toolbox import Toolbox, one_line
+
+PAGE_CHARACTERS, MAX_HTML_BYTES, KEPT, KEPT_SECONDS = 20_000, 5 << 20, 8, 600
+_READABLE = re.compile(r"text/.*|.*(json|xml|yaml|javascript|pdf|octet-stream|download)")
+_LINK = re.compile(
+    r"""(?i)(<(a|img|base)\b[^<>]{0,2000}?\s(?:href|src)=)("[^"<]*"|'[^'<]*'|[^\s<>"']+)"""
+)
+
+
+class Web(Toolbox):
+    """The tools `fetch_url` and `response_time`, configured.
+
+        Agent(model, tools=[Web(allowed_hosts=["docs.python.org"])])
+
+    Args:
+        allowed_hosts: Hosts that need no approval even after untrusted content.
+        private_networks: Addresses or networks, such as "10.1.0.0/16", that are within reach
+            although they are not public.
+        max_bytes: The largest download, counted after decompression.
+        timeout: Seconds for a download with all its redirects.
+    """
+
+    def __init__(
+        self,
+        *,
+        allowed_hosts: Collection[str] = (),
+        private_networks: Iterable[str] = (),
+        max_bytes: int = 25 << 20,
+        timeout: float = 30,
+    ) -> None:
+        listed = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+        hosts = [host.lower() for host in listed]
+        self._web, self._max_bytes = PublicWeb(hosts, private_networks, timeout), max_bytes
+        self._kept: dict[str, tuple[float, str, list[str]]] = {}
+        for method in (self.fetch_url, self.response_time):
+            self._offer(
+                method,
+                effect="read",
+                untrusted=method == self.fetch_url,
+                sends="url",
+                allowed_hosts=hosts,
+                timeout=timeout + 60,
+            )
+
+    async def fetch_url(self, url: str, page: int = 1) -> str:
+        """Read a web page or a PDF, as Markdown.
+
+        Args:
+            page: Which part of a long text.
+        """
+        kept = self._kept.pop(url, None)
+        if not (kept and page > 1 and time.monotonic() - kept[0] < KEPT_SECONDS):
+            kept = time.monotonic(), *await self._download(url)
+        _, source, pages = kept
+        if len(pages) > 1:  # so that later pages come from the same version of the text
+            self._kept = dict([*self._kept.items(), (url, kept)][-KEPT:])
+        if not 1 <= page <= len(pages):
+            raise ToolError(f"page must be from 1 to {len(pages)}.")
+        more = f" For more, call fetch_url with page={page + 1}." * (page < len(pages))
+        position = f"\n\n[Page {page} of {len(pages)}.{more}]" * (len(pages) > 1)
+        return f"Source: {source}\n\n{pages[page - 1]}{position}"
+
+    async def _download(self, address: str) -> tuple[str, list[str]]:
+        try:
+            async with self._web.get(url := web_address(address)) as (response, _):
+                if response.status >= 300:
+                    raise ToolError(f"{url.host} {refused(response)}")
+                if not _READABLE.fullmatch(kind := response.content_type):
+                    raise ToolError(f"This is a file of type {kind[:60]}, not a page or a PDF.")
+                data = await read_body(response, self._max_bytes, "The download")
+        except LeftAllowedHosts as error:
+            raise ToolError(f"{error} To follow it, fetch {str(error.target)[:2000]}") from None
+        source = str(response.url)
+        text = await in_thread(_as_markdown, data, kind, response.charset, source)
+        return source, _paged(text.strip() or "There is no text. The page may need JavaScript.")
+
+    async def response_time(self, url: str) -> str:
+        """Measure how long a website takes to answer, and get its HTTP status."""
+        began = time.perf_counter()
+        async with self._web.get(target := web_address(url)) as (response, redirects):
+            took = (time.perf_counter() - began) * 1000
+        detour = f" and {redirects} redirect{'s' * (redirects > 1)}" if redirects else ""
+        return (
+            f"{target.host} answered with status {response.status} in {took:.0f} ms, which "
+            f"includes connecting{detour}."
+        )
+
+
+def _as_markdown(data: bytes, kind: str, charset: str | None, url: str) -> str:
+    from journeyman import documents
+
+    try:
+        if data.lstrip().startswith(b"%PDF-") or kind.endswith("pdf"):
+            with needs_extra("tools"):
+                import pypdfium2  # type: ignore[import-untyped]  # noqa: F401
+            pages = enumerate(documents.pdf_pages(data), 1)
+            return "\n\n".join(f"## PDF page {number}\n{text}" for number, text in pages)
+        if "html" in kind or (re.match(rb"(?i)\s*<(!doctype html|html)", data) and "octet" in kind):
+            return _from_html(data, charset, url)
+    except documents.Unreadable as error:
+        raise ToolError(f"Cannot read this, because {error}.") from None
+    try:
+        text = data.decode(charset or "utf-8")
+    except (ValueError, LookupError):
+        text = "\0"
+    if "\0" in text:
+        raise ToolError("This is a binary file, or text that does not state its encoding.")
+    return text.removeprefix("\ufeff")
+
+
+def _from_html(data: bytes, charset: str | None, url: str) -> str:
+    from journeyman import documents
+
+    with needs_extra("tools"):
+        import markdownify  # noqa: F401
+        from bs4 import UnicodeDammit
+
+    if len(data) > MAX_HTML_BYTES:
+        raise ToolError(f"The page has more than {MAX_HTML_BYTES >> 20} MB of HTML.")
+    if b"\0" in data[:1000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
+        raise ToolError("This is a binary file, not a page or a PDF.")
+    stated = [charset] if charset else []
+    source = (
+        UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
+    )
+
+    def absolute(link: re.Match[str]) -> str:
+        nonlocal url
+        with suppress(ValueError):
+            whole = urljoin(url, html.unescape(link[3].strip("\"'")).strip())
+            url = whole[:2000] if link[2].lower() == "base" else url
+            return f'{link[1]}"{html.escape(whole)}"'
+        return link[0]
+
+    text = documents.html_markdown(_LINK.sub(absolute, source))
+    title = re.search(r"(?i)<title[^<>]{0,200}>([^<]*)", source)
+    name = one_line(html.unescape(title[1])) if title else ""
+    return f"Title: {name}\n\n{text}" if text and name not in text[:300] else text
+
+
+def _paged(text: str) -> list[str]:
+    pages, start = [], 0
+    while start < len(text):
+        if (end := start + PAGE_CHARACTERS) < len(text):
+            breaks = (text.rfind(gap, end - PAGE_CHARACTERS // 4, end) + 1 for gap in "\n ")
+            end = next(filter(None, breaks), end)
+        pages.append(text[start:end])
+        start = end
+    return pages
+
+
+_DEFAULT = Web()
+fetch_url, response_time = _DEFAULT.fetch_url, _DEFAULT.response_time
