@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
@@ -16,7 +18,7 @@ from journeyman.driver import Paused
 from journeyman.errors import Diverged, JourneymanError, StepFailed, ToolError, UsageError
 from journeyman.messages import Call, Json, ToolResult
 from journeyman.model import Middleware, chain
-from journeyman.scope import NotYet, Scope, together
+from journeyman.scope import NotYet, Scope, intercept, together
 from journeyman.secrets import scrub
 from journeyman.state import UNKNOWN, denial
 from journeyman.steps import record_failures
@@ -74,6 +76,11 @@ async def approved(
             reason = f"The approved arguments do not fit {tool.name} ({error}). Answer again."
             scope.ask_anew(call_id, "approval", reason, tool.name, arguments)
             raise Paused from None
+
+
+async def intercepted(call: ToolCall, invoke: Callable[[], Awaitable[Any]]) -> Any:
+    stand_in = intercept.get()
+    return await (stand_in(call, lambda _: invoke()) if stand_in else invoke())
 
 
 class Runner:
@@ -272,12 +279,13 @@ class _Execution:
             scope.note(self._started)
             if tool.effect != "read" or tool.sends:
                 await scope.driver.flush()
-        self._ran = tool
+        self._ran, final = tool, ToolCall(tool, arguments, call.id, request.context)
         is_write = tool.effect == "write"
         self._written = _UNDER_WAY if is_write else None
         try:
             async with asyncio.timeout(tool.timeout) as timer:
-                value = await self._inner.enter(tool.invoke(values, request.context))
+                invoke = partial(tool.invoke, values, request.context)
+                value = await self._inner.enter(intercepted(final, invoke))
         except TimeoutError as error:
             why = f"timed out after {tool.timeout} s" if timer.expired() else "timed out"
             if is_write:

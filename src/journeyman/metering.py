@@ -21,7 +21,7 @@ from journeyman.events import Briefed, Charged
 from journeyman.journal import today
 from journeyman.messages import Assistant, Json, Message, Usage
 from journeyman.model import ModelCall, Reply
-from journeyman.scope import Scope
+from journeyman.scope import Scope, intercept
 
 T = TypeVar("T")
 MAX_WAIT = 120.0
@@ -239,7 +239,8 @@ def _cost(call: ModelCall, usage: Usage) -> float:
 
 async def _ask(call: ModelCall) -> Reply:
     model = call.model
-    reply = await model.complete(call)
+    stand_in = intercept.get()
+    reply: Reply = await (stand_in(call, model.complete) if stand_in else model.complete(call))
     usage = reply.usage
     if not (usage.input_tokens and usage.output_tokens):  # or limits would not bind
         sent = [call.instructions, call.tools, *(m.text for m in call.messages)]

@@ -16,7 +16,7 @@ from journeyman.driver import Driver, Paused
 from journeyman.errors import AlreadyAnswered, LimitExceeded, UsageError
 from journeyman.limits import Limits
 from journeyman.messages import Json
-from journeyman.model import Model
+from journeyman.model import Middleware, Model
 from journeyman.schema import explain
 from journeyman.state import State
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 MAX_DEPTH = 64
 current: ContextVar["Scope | None"] = ContextVar("journeyman_scope", default=None)
+intercept: ContextVar[Middleware | None] = ContextVar("journeyman_intercept", default=None)
+"""Wraps each model, tool and step itself, at any depth. Replays and evaluations stand in by it."""
 
 
 class NotYet(BaseException):

@@ -15,7 +15,7 @@ from journeyman.messages import Json
 from journeyman.scope import Scope, active
 from journeyman.secrets import scrub
 from journeyman.threads import in_thread
-from journeyman.toolkit import Tool, ToolOptions
+from journeyman.toolkit import Tool, ToolCall, ToolOptions
 from journeyman.typed import RESULT, Signature
 
 P = ParamSpec("P")
@@ -84,7 +84,9 @@ class Step(Generic[P, R]):
         async def work(inner: Scope) -> Any:
             try:
                 async with asyncio.timeout(tool.timeout):
-                    value = await self._invoke(final, inner.context)
+                    call = ToolCall(tool, attempt.edited or arguments, key, inner.context)
+                    invoke = functools.partial(self._invoke, final, call.context)
+                    value = await effects.intercepted(call, invoke)
             except TimeoutError:
                 if tool.effect == "write":
                     shown = attempt.edited or arguments

@@ -9,6 +9,7 @@ import click
 # Each name has its module, and its line in the help.
 COMMANDS = {
     "ask": ("ask", "Answer one question, showing each tool call."),
+    "chat": ("chat", "Talk with an agent."),
     "resume": ("ask", "Continue a run that is paused, interrupted or failed."),
     "runs": ("runs", "List or search the runs in the journal."),
     "show": ("runs", "Show each step of a run, with its time, tokens and cost."),
@@ -16,6 +17,12 @@ COMMANDS = {
     "deny": ("answers", "Refuse a waiting call."),
     "resolve": ("answers", "Answer a question, or supply an unknown outcome."),
     "cancel": ("answers", "End a run for good."),
+    "eval": ("evaluate", "Run an agent on a file of cases, and check the results."),
+    "fixture": ("evaluate", "Save a run as a fixture that a test can replay."),
+    "init": ("starter", "Write a small working project."),
+    "serve": ("serving", "Serve agents over HTTP, with a web console."),
+    "keys": ("serving", "Create, list and revoke the server's keys."),
+    "worker": ("working", "Drive runs that servers hand to Temporal."),
     "index": ("documents", "Index a folder of documents, for `ask --docs`."),
     "mcp": ("mcp_server", "Serve an agent, or its tools, over MCP."),
     "journal": ("upkeep", "Export, import, fork, delete or prune runs, and set budgets."),
