@@ -1,0 +1,2 @@
+# Full CPython runs under bubblewrap.
+apt_install bubblewrap util-linux
