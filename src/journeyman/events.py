@@ -12,6 +12,7 @@ from journeyman.messages import Assistant, Data, Json, Message, Stop, ToolResult
 Effect: TypeAlias = Literal["read", "idempotent", "write"]
 Status: TypeAlias = Literal["running", "interrupted", "paused", "finished", "failed", "cancelled"]
 PendingKind: TypeAlias = Literal["approval", "unknown_outcome", "question", "budget"]
+TaskStatus: TypeAlias = Literal["waiting", "running", "done", "failed"]
 
 
 class Pending(Data, frozen=True):
@@ -23,6 +24,15 @@ class Pending(Data, frozen=True):
     tool: str | None = None
     arguments: Json = {}  # noqa: RUF012 (msgspec copies empty defaults)
     key: str = ""
+
+
+class Task(Data, frozen=True):
+    """One part of a plan. `needs` names the tasks whose results it waits for."""
+
+    name: str
+    goal: str
+    needs: tuple[str, ...] = ()
+    status: TaskStatus = "waiting"
 
 
 class Event(Struct, kw_only=True, tag=True, omit_defaults=True, repr_omit_defaults=True):
@@ -49,6 +59,14 @@ class ReplyDiscarded(Event):
     """The deltas since the last `ModelReplied` are void: the request failed and is repeated."""
 
     reason: str
+
+
+class Progressed(Event):
+    """So many of a map's inputs have a result, and so many have failed."""
+
+    done: int
+    failed: int
+    total: int
 
 
 class Recorded(Event, kw_only=True):
@@ -165,6 +183,23 @@ class HandedOff(Recorded):
     """Another agent has the conversation from here on."""
 
     to: str
+
+
+class Planned(Recorded):
+    """A plan or a to-do list, in place of this scope's last. `reason` is why that would not do."""
+
+    tasks: tuple[Task, ...]
+    reason: str = ""
+
+
+class TaskChanged(Recorded):
+    """`detail` is a goal, the start of a result, or an error. `wrote` names the tools that had
+    changed something by the time that the task failed."""
+
+    name: str
+    status: TaskStatus
+    detail: str = ""
+    wrote: tuple[str, ...] = ()
 
 
 class Tainted(Recorded):
