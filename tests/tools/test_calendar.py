@@ -256,6 +256,25 @@ async def test_a_file_that_is_no_whole_calendar_is_never_overwritten(tmp_path, t
     assert (tmp_path / "my.ics").read_text() == text
 
 
+async def test_a_line_folded_inside_a_character_is_read(tmp_path):
+    calendar = saved(tmp_path, "UID:a\nSUMMARY:Café\nDTSTART;VALUE=DATE:20270315")
+    file = tmp_path / "my.ics"
+    file.write_bytes(file.read_bytes().replace(b"\xc3", b"\xc3\r\n "))
+    assert await agenda(calendar) == ["Mon 2027-03-15, all day: Café"]
+
+
+async def test_two_custom_zones_of_one_name_stay_apart(tmp_path):
+    for offset, hour in [("+0500", "05"), ("-0300", "13")]:
+        zone = (
+            "BEGIN:VTIMEZONE\nTZID:Custom\nBEGIN:STANDARD\nDTSTART:16010101T000000\n"
+            f"TZOFFSETFROM:{offset}\nTZOFFSETTO:{offset}\nEND:STANDARD\nEND:VTIMEZONE\n"
+        )
+        event = "UID:a\nDTSTART;TZID=Custom:20270301T090000\nRRULE:FREQ=DAILY;COUNT=3"
+        calendar = saved(tmp_path, f"{event}\nEXDATE;TZID=Custom:20270302T090000", head=zone)
+        await calendar.cancel_event("a", "2027-03-03")
+        assert await agenda(calendar) == [f"Mon 2027-03-01 {hour}:00 to {hour}:00: "]
+
+
 async def test_writers_at_the_same_time_lose_no_event(tmp_path):
     calendars = [Calendar(tmp_path / "my.ics", timezone=OSLO) for _ in range(12)]
     await asyncio.gather(*(create(one, "T", "2027-03-15") for one in calendars))

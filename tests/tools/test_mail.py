@@ -90,10 +90,10 @@ async def test_mail_waits_for_approval_and_is_sent_once(smtp, monkeypatch):
 )
 async def test_a_models_text_stays_text(smtp, subject):
     inbox, body = await smtp(), f"Olá\n.\nRCPT TO:<eve@example.com>\n{'x' * 2000}"
-    to, cc = ['"Li, Bo" <bo@Example.com>', f"{'Žofie ' * 20}<z@example.com>"], ["cy@bücher.example"]
+    to, cc = ['"Li, Bo" <bo@Example.com>', f"{'Žofie ' * 20}<z@example.com>"], ["cy@straße.example"]
     await Mail(inbox.url, sender=ME).send_mail(CONTEXT, to, subject, body, cc)
     message, expected = inbox.message(), ["bo@example.com", "z@example.com"]
-    assert inbox.envelopes[0].rcpt_tos == [*expected, "cy@xn--bcher-kva.example"]
+    assert inbox.envelopes[0].rcpt_tos == [*expected, "cy@xn--strae-oqa.example"]
     assert [one.addr_spec for one in message["To"].addresses] == expected
     assert (message["Subject"], message["Bcc"]) == (" ".join(subject.split()), None)
     assert message.get_content().splitlines() == body.splitlines()

@@ -109,7 +109,7 @@ async def test_weatherapi_says_when_the_plan_gives_fewer_days(server):
     server.reply({**WEATHERAPI_NOW, "forecast": forecast})
     assert await Weather(api_key=KEY, base_url=server.url).forecast("Oslo", 16) == (
         "Oslo, Norway\nMon 2027-01-04: sunny, 1°C to 4°C, precipitation 0 mm\n"
-        "Only 1 days are available.\nSource: WeatherAPI.com"
+        "Later days are not available.\nSource: WeatherAPI.com"
     )
     assert sent(server) == {"key": KEY, "q": "Oslo", "days": "14"}
 

@@ -2,6 +2,8 @@
 
 import re
 
+import idna
+
 from journeyman.errors import ToolError
 
 # No % or !, by which some servers pass mail on to another domain.
@@ -15,7 +17,7 @@ def mailbox(text: str) -> tuple[str, str]:
         user, _, domain = (match[1] or match[3]).partition("@")
         try:
             if "=?" not in user:  # some mail programs would decode it into another address
-                domain = domain.encode("idna").decode().lower()
+                domain = idna.encode(domain, uts46=True).decode()  # the built-in codec makes ß ss
                 return (match[2] or "").strip(' "'), f"{user}@{domain}"
         except UnicodeError:
             pass

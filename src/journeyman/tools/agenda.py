@@ -1,7 +1,9 @@
 """A calendar, in an .ics file or on a CalDAV server."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime, tzinfo
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,13 +30,18 @@ class _File:
         if self._file.is_dir() or not self._file.parent.is_dir():
             raise UsageError(f"{path} must be an .ics file in a folder that exists.")
 
+    def _load(self) -> str:
+        # RFC 5545 warns that some programs fold a line in the middle of a character.
+        rejoin = partial(re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])").sub, b"")
+        return saving.load(self._file, MAX_BYTES, rejoin)
+
     async def read(self, start: datetime, end: datetime) -> list[str]:
-        return [await in_thread(saving.load, self._file, MAX_BYTES)]
+        return [await in_thread(self._load)]
 
     async def edit(self, id: str, change: Callable[[str], str]) -> None:
         def work() -> None:
             with saving.changing(self._file):
-                saving.save(self._file, change(saving.load(self._file, MAX_BYTES)))
+                saving.save(self._file, change(self._load()))
 
         await in_thread(work)
 

@@ -123,7 +123,7 @@ class Series:
     def _reschedule(self, event: Event, details: Details) -> None:
         if details.zone and not (details.start or details.end):
             raise ToolError("timezone says how to read start and end, so give one of them too.")
-        before = event.start if "DTSTART" in event else None
+        before, length = (event.start, event.duration) if "DTSTART" in event else (None, None)
         if details.start or details.end or not before:
             start, end = self._new_times(event, details)
             _put(event, "DURATION", None)
@@ -142,8 +142,8 @@ class Series:
             if is_off:
                 _put(event, "RDATE", None)
                 self.events = [event]
-        if before and "RECURRENCE-ID" not in event and (repeat or before != event.start):
-            self._carry_exceptions(event, before)
+        if before and "RECURRENCE-ID" not in event and (repeat or details.start or details.end):
+            self._carry_exceptions(event, before, length)
 
     def _new_times(self, event: Event, details: Details) -> tuple[date, date]:
         zone, old = details.zone or self._zone, event.start if "DTSTART" in event else None
@@ -181,7 +181,7 @@ class Series:
             rule["UNTIL"] = [last.date() - timedelta(last.time() < local(before, own).time())]
         return str(rule.to_ical().decode())
 
-    def _carry_exceptions(self, event: Event, before: date) -> None:
+    def _carry_exceptions(self, event: Event, before: date, length: timedelta | None) -> None:
         """Occurrences are known by their time, so a cancelled one would otherwise come back."""
         start, own = event.start, getattr(before, "tzinfo", None) or self._zone
         new = getattr(start, "tzinfo", None) or self._zone
@@ -204,11 +204,10 @@ class Series:
                     "has no place for it. Cancel that occurrence first."
                 )
             _put(other, "RECURRENCE-ID", slot)
-            if other.start == was and type(slot) is type(was):  # it only had other details
-                length = other.duration
+            if (other.start, other.duration) == (was, length):  # it only had other details
                 _put(other, "DURATION", None)
                 _put(other, "DTSTART", slot)
-                _put(other, "DTEND", slot + length)
+                _put(other, "DTEND", slot + event.duration)
         _put(event, "EXDATE", skipped or None)
 
     def _describe(self, event: Event, details: Details) -> None:

@@ -13,7 +13,8 @@ from journeyman.tools.public_web import LeftAllowedHosts, PublicWeb, web_address
 from journeyman.tools.service import read_body, refused
 from journeyman.tools.toolbox import Toolbox, one_line
 
-PAGE_CHARACTERS, MAX_HTML_BYTES, KEPT, KEPT_SECONDS = 20_000, 5 << 20, 8, 600
+MAX_HTML_BYTES, MAX_TAGS = 5 << 20, 300_000
+PAGE_CHARACTERS, KEPT, KEPT_SECONDS = 20_000, 8, 600
 _READABLE = re.compile(r"text/.*|.*(json|xml|yaml|javascript|pdf|octet-stream|download)")
 _LINK = re.compile(
     r"""(?i)(<(a|img|base)\b[^<>]{0,2000}?\s(?:href|src)=)("[^"<]*"|'[^'<]*'|[^\s<>"']+)"""
@@ -128,8 +129,8 @@ def _from_html(data: bytes, charset: str | None, url: str) -> str:
         import markdownify  # noqa: F401
         from bs4 import UnicodeDammit
 
-    if len(data) > MAX_HTML_BYTES:
-        raise ToolError(f"The page has more than {MAX_HTML_BYTES >> 20} MB of HTML.")
+    if len(data) > MAX_HTML_BYTES or data.count(b"<") > MAX_TAGS:
+        raise ToolError(f"The page is over {MAX_HTML_BYTES >> 20} MB or {MAX_TAGS:,} tags.")
     if b"\0" in data[:1000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
         raise ToolError("This is a binary file, not a page or a PDF.")
     stated = [charset] if charset else []

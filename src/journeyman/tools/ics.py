@@ -7,14 +7,17 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, timedelta, tzinfo
 from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import icalendar
 import x_wr_timezone  # type: ignore[import-untyped]
 from icalendar import Event
 
 from journeyman.errors import ToolError
+from journeyman.tools.event_times import every
 from journeyman.tools.saving import newline
 from journeyman.tools.toolbox import one_line
 
@@ -98,7 +101,7 @@ class Document:
         """
         series = icalendar.Calendar(self._settings)
         for begin, end in self._spans.get(id, ()):
-            event = Event.from_ical(_unfolded(self._text[begin:end]))
+            event: Any = Event.from_ical(_unfolded(self._text[begin:end]))
             for name, problem in event.errors:
                 if strict or name is None or name.upper() in _TIMES:
                     raise ValueError(f"{name or 'a line'}: {one_line(problem, 120)}")
@@ -108,8 +111,21 @@ class Document:
                 zone = value.params.get("TZID")
                 if zone and isinstance(value.dt, datetime) and not value.dt.tzinfo:
                     raise ValueError(f"its time zone {one_line(zone, 60)!r} is unknown")
+            self._use_own_zones(event)
             series.add_component(event)
         return list(x_wr_timezone.to_standard(series).subcomponents)
+
+    def _use_own_zones(self, event: Event) -> None:
+        """icalendar keeps the first zone of each name, and Outlook gives many the same name."""
+        for value in (value for name in _TIMES for value in every(event, name)):
+            for one in getattr(value, "dts", [value]):
+                time, name = getattr(one, "dt", None), value.params.get("TZID")
+                if name and isinstance(time, datetime) and not isinstance(time.tzinfo, ZoneInfo):
+                    one.dt = time.replace(tzinfo=self._zones.get(name, time.tzinfo))
+
+    @cached_property
+    def _zones(self) -> dict[str, tzinfo]:
+        return {zone.tz_name: zone.to_tz(lookup_tzid=False) for zone in self._settings.timezones}
 
     def title(self, id: str) -> str:
         begin, end = self._spans[id][0]

@@ -155,7 +155,7 @@ def _words(text: str) -> str:
     """For a header. Text that looks encoded is encoded too, or a reader would decode it."""
     text = " ".join(text.split())
     is_plain = text.isascii() and text.isprintable() and "=?" not in text
-    return text if is_plain else Header(text, "utf-8").encode()
+    return text if is_plain else Header(text, "utf-8", header_name="Subject").encode()
 
 
 send_mail = Mail().send_mail

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,12 +13,12 @@ from journeyman.errors import ToolError
 _writing = threading.Lock()
 
 
-def load(file: Path, limit: int) -> str:
+def load(file: Path, limit: int, mend: Callable[[bytes], bytes] = bytes) -> str:
     """The text exactly as saved, with its line ends and byte order mark. Empty if missing."""
     try:
         if file.stat().st_size > limit:
             raise ToolError(f"{file.name} is larger than {limit >> 20} MB.")
-        text = file.read_bytes().decode()
+        text = mend(file.read_bytes()).decode()
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError:

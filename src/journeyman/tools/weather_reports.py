@@ -130,7 +130,7 @@ class Weather(Toolbox):
                 )
             rows = [(_day if days else _moment)(imperial, *row) for row in report.rows[: days or 1]]
         if len(rows) < days:
-            rows.append(f"Only {len(rows)} days are available.")
+            rows.append("Later days are not available.")
         if report.namesakes:
             rows.append(f"Other places of this name: {report.namesakes}.")
         return "\n".join([report.place, *rows, f"Source: {name}"])
