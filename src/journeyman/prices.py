@@ -6,7 +6,7 @@ from typing import Any
 from journeyman.messages import Usage
 from journeyman.model import Price
 
-_LISTED_AS = {"gemini": "google"}
+_LISTED_AS = {"gemini": "google", "azure-chat": "azure"}
 
 
 def cost(model_id: str, usage: Usage, price: Price | None = None) -> float | None:

@@ -1,34 +1,44 @@
 """The models that ship with Journeyman, and the names that select them."""
 
-import os
+from typing import TYPE_CHECKING
 
-from journeyman.errors import UsageError
-from journeyman.model import Model
-from journeyman.models.chat import OpenAIChat
+from journeyman.lazy import exports
 
-__all__ = ["OpenAIChat", "resolve"]
+if TYPE_CHECKING:
+    from journeyman.models.anthropic import Anthropic as Anthropic
+    from journeyman.models.chat import OpenAIChat as OpenAIChat
+    from journeyman.models.gemini import Gemini as Gemini
+    from journeyman.models.local import Local as Local
+    from journeyman.models.names import resolve as resolve
+    from journeyman.models.ollama import Ollama as Ollama
+    from journeyman.models.presets import VLLM as VLLM
+    from journeyman.models.presets import Azure as Azure
+    from journeyman.models.presets import AzureChat as AzureChat
+    from journeyman.models.presets import DeepSeek as DeepSeek
+    from journeyman.models.presets import Groq as Groq
+    from journeyman.models.presets import LlamaCpp as LlamaCpp
+    from journeyman.models.presets import LMStudio as LMStudio
+    from journeyman.models.presets import Mistral as Mistral
+    from journeyman.models.presets import OpenRouter as OpenRouter
+    from journeyman.models.react_protocol import react as react
+    from journeyman.models.responses import OpenAIResponses as OpenAIResponses
+    from journeyman.models.steps_protocol import steps as steps
 
+_MODULES = {
+    "anthropic": ["Anthropic"],
+    "chat": ["OpenAIChat"],
+    "gemini": ["Gemini"],
+    "local": ["Local"],
+    "names": ["resolve"],
+    "ollama": ["Ollama"],
+    "presets": [
+        *("Azure", "AzureChat", "DeepSeek", "Groq", "LlamaCpp"),
+        *("LMStudio", "Mistral", "OpenRouter", "VLLM"),
+    ],
+    "react_protocol": ["react"],
+    "responses": ["OpenAIResponses"],
+    "steps_protocol": ["steps"],
+}
 
-def resolve(model: str | Model | None, *, base_url: str | None = None) -> Model:
-    """The model that a name such as "local" or "openai-chat:NAME" stands for.
-
-    `None` means `JOURNEYMAN_MODEL`, or else "local".
-    """
-    if isinstance(model, Model):
-        return model
-    if model is None:
-        model = os.environ.get("JOURNEYMAN_MODEL") or "local"
-    if not isinstance(model, str):
-        raise UsageError(f"A model must be a name or a Model, not {type(model).__name__}.")
-    if base_url:
-        if model == "local":
-            raise UsageError("A base URL needs the name of a model that it serves.")
-        return OpenAIChat(model.removeprefix("openai-chat:"), base_url=base_url)
-    provider, _, name = model.strip().partition(":")
-    if provider == "local":
-        from journeyman.models.local import Local
-
-        return Local(name or None)
-    if provider == "openai-chat":
-        return OpenAIChat(name)
-    raise UsageError(f"Unknown model {model!r}. Use 'local' or 'openai-chat:NAME'.")
+if not TYPE_CHECKING:
+    __all__, __getattr__, __dir__ = exports(__name__, _MODULES)

@@ -1,17 +1,21 @@
 """OpenAI's Chat Completions format, which most servers speak."""
 
-import base64
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from msgspec import Raw
 from msgspec.json import encode
 
-from journeyman.errors import ModelError, UsageError
-from journeyman.messages import Assistant, Json, Media, Message, ToolResult, User
-from journeyman.model import ModelCall, Reply, output_instructions
+from journeyman import models
+from journeyman.messages import Assistant, Json, Media, ToolResult, User
+from journeyman.model import ModelCall, Reply
+from journeyman.models import wire
 from journeyman.models.chat_reply import ChatDecoder
 from journeyman.models.remote import RemoteModel
+from journeyman.models.schemas import is_union
 from journeyman.toolkit import ToolSpec
+
+_OLLAMA_WINDOW = 4096  # its smallest default; no token is shorter than a byte
 
 
 class OpenAIChat(RemoteModel):
@@ -22,9 +26,10 @@ class OpenAIChat(RemoteModel):
 
     provider = "openai-chat"
     default_url = "https://api.openai.com/v1"
-    url_variable = "OPENAI_BASE_URL"
-    key_variable = "OPENAI_API_KEY"
-    _takes_schemas = True
+    url_variables: ClassVar[tuple[str, ...]] = ("OPENAI_BASE_URL",)
+    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    header_variables: ClassVar[Mapping[str, str]] = wire.OPENAI_HEADERS
+    _ollama: RemoteModel | None = None
 
     def url(self, stream: bool) -> str:
         return f"{self.base_url}/chat/completions"
@@ -32,60 +37,75 @@ class OpenAIChat(RemoteModel):
     def decoder(self, call: ModelCall) -> ChatDecoder:
         return ChatDecoder(self.id, call.listener)
 
-    async def complete(self, call: ModelCall) -> Reply:
-        try:
-            return await super().complete(call)
-        except ModelError as error:
-            about_schema = any(word in str(error) for word in ("response_format", "json_schema"))
-            if not (call.output and error.status in (400, 422) and about_schema):
-                raise
-        self._takes_schemas = False  # the schema stays in the instructions
-        return await super().complete(call)
+    async def post(self, call: ModelCall) -> Reply:
+        if self._ollama:
+            return await self._ollama.complete(call)
+        body, decoder = self.encode(call), self.decoder(call)
+        reply = await self.send(call, body, decoder)
+        if not decoder.is_ollama or len(body) + reply.usage.output_tokens < _OLLAMA_WINDOW:
+            return reply
+        # On this route Ollama may have dropped messages in silence. Its own route can forbid that.
+        self._ollama = await models.Ollama.behind(self)
+        if not self._ollama:
+            return reply
+        if call.listener:
+            call.listener.discard("Ollama may have dropped the start of the conversation.")
+        return await self._ollama.complete(call)
 
     def encode(self, call: ModelCall) -> bytes:
-        settings, instructions = call.settings, call.instructions
-        is_openai = self.base_url == self.default_url
+        return encode(wire.merged(self.body(call), call.settings.extra_body))
+
+    def body(self, call: ModelCall) -> Json:
+        settings = call.settings
         body: Json = {"model": self.name}
-        if call.output:
-            # Other servers enforce a schema from the first token, which rules out tool calls.
-            if self._takes_schemas and (is_openai or not call.tools):
-                schema = {"name": "answer", "schema": call.output}
+        if call.output and self.may_enforce_output(call):
+            schema = {"name": "answer", "schema": call.output}
+            if not (self.official and is_union(call.output)):
                 body["response_format"] = {"type": "json_schema", "json_schema": schema}
-            instructions = f"{instructions}\n\n{output_instructions(call.output)}".lstrip()
         if call.tools:
-            body["tools"] = call.each_once(_tool, call.tools)
+            body["tools"] = call.each_once(function_tool, call.tools)
             if choice := settings.tool_choice:
                 named = {"type": "function", "function": {"name": choice}}
                 body["tool_choice"] = choice if choice in ("auto", "none", "required") else named
-        optional = {
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
-            "max_completion_tokens" if is_openai else "max_tokens": settings.max_tokens,
-            "stop": settings.stop,
-            "reasoning_effort": settings.reasoning,
-        }
-        body |= {name: value for name, value in optional.items() if value is not None}
+        body |= wire.given(
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            stop=settings.stop,
+            reasoning_effort=settings.reasoning,
+        )
+        if settings.max_tokens is not None:
+            body["max_completion_tokens" if self.official else "max_tokens"] = settings.max_tokens
         if call.listener:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        instructions = self.instructions(call)
         system = [{"role": "system", "content": instructions}] if instructions else []
-        body["messages"] = [*system, *call.each_once(self._message, call.messages)]
-        return encode({**body, **settings.extra_body} if settings.extra_body else body)
+        body["messages"] = [*system, *wire.turns(call, self._said, self._heard)]
+        return body
 
-    def _message(self, message: Message) -> Raw:
-        if isinstance(message, ToolResult):
-            wire = {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-            return Raw(encode(wire))
-        if isinstance(message, User):
-            parts = [{"type": "text", "text": message.text}, *map(_media, message.media)]
-            content = parts if message.media else message.text
-            return Raw(encode({"role": "user", "content": content}))
-        return Raw(encode(self._assistant(message)))
+    def call_id(self, id: str) -> str:
+        """Some models read their own ids, so only one that OpenAI finds too long is changed."""
+        return id if len(id) <= 40 else wire.portable_id(id)
 
-    def _assistant(self, message: Assistant) -> Json:
-        wire: Json = {"role": "assistant", "content": message.text or None}
+    def _said(self, message: Assistant) -> list[Raw]:
+        return [Raw(encode(self.assistant(message)))]
+
+    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
+        return wire.raw(self.inputs(self.readable(messages)))
+
+    def inputs(self, messages: list[wire.Heard]) -> list[Json]:
+        results = [
+            {"role": "tool", "tool_call_id": self.call_id(one.call_id), "content": one.text}
+            for one in messages
+            if isinstance(one, ToolResult)
+        ]
+        prompts = [*wire.shown_apart(messages), *(m for m in messages if isinstance(m, User))]
+        return [*results, *map(_user, prompts)]
+
+    def assistant(self, message: Assistant) -> Json:
+        sent: Json = {"role": "assistant", "content": message.text or None}
         calls: list[Json] = [
             {
-                "id": call.id,
+                "id": self.call_id(call.id),
                 "type": "function",
                 "function": {"name": call.name, "arguments": encode(call.arguments).decode()},
             }
@@ -94,22 +114,27 @@ class OpenAIChat(RemoteModel):
         if message.opaque and message.opaque.provider == self.id:
             kept: dict[str, Any] = message.opaque.data
             if field := kept.get("reasoning_field"):
-                wire[field] = message.reasoning
-            wire |= kept.get("message", {})
+                sent[field] = message.reasoning
+            sent |= kept.get("message", {})
             for entry, extra in zip(calls, kept.get("calls", ()), strict=False):
                 entry |= extra
-        return {**wire, "tool_calls": calls} if calls else wire
+        return {**sent, "tool_calls": calls} if calls else sent
 
 
-def _tool(spec: ToolSpec) -> Raw:
+def function_tool(spec: ToolSpec) -> Raw:
     function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
     return Raw(encode({"type": "function", "function": function}))
 
 
+def _user(message: User) -> Json:
+    if not message.media:
+        return {"role": "user", "content": message.text}
+    text = [{"type": "text", "text": message.text}] if message.text else []
+    return {"role": "user", "content": [*text, *map(_media, message.media)]}
+
+
 def _media(media: Media) -> Json:
-    url = f"data:{media.type};base64,{base64.b64encode(media.data).decode()}"
-    if media.type.startswith("image/"):
-        return {"type": "image_url", "image_url": {"url": url}}
-    if media.type == "application/pdf":
+    url = wire.data_url(media)
+    if media.type == wire.PDF:
         return {"type": "file", "file": {"filename": media.name or "file.pdf", "file_data": url}}
-    raise UsageError(f"Chat Completions takes images and PDFs, not {media.type}.")
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from journeyman.errors import Unavailable
 from journeyman.messages import Assistant, Call, Json, Opaque, Stop, Usage
 from journeyman.model import Listener, Reply, parse_call
-from journeyman.models.failures import failure
+from journeyman.models.failures import failure, half_a_reply
 from journeyman.models.thinking import TextSorter
+from journeyman.models.wire import count
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("length", "max_tokens", "model_length", "max_output_tokens"), "length"),
@@ -51,6 +51,8 @@ class _Choice(Struct, gc=False):
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: Json | None = None
+    x_groq: Any = None
+    system_fingerprint: Any = None
     error: Any = None
 
 
@@ -143,7 +145,7 @@ class ChatDecoder:
         self._kept: Json = {}
         self._usage: Json = {}
         self._finish: str | None = None
-        self._ended = self._refused = False
+        self._ended = self._refused = self.is_ollama = False
 
     def whole(self, body: bytes) -> None:
         self.event(body)
@@ -158,6 +160,9 @@ class ChatDecoder:
             raise failure(self._model, None, data)
         if chunk.usage:
             self._usage = chunk.usage
+            self.is_ollama = chunk.system_fingerprint == "fp_ollama"
+        elif chunk.x_groq:
+            self._usage = chunk.x_groq.get("usage") or self._usage
         for choice in chunk.choices or ():
             if choice.index:  # an alternative that `n` asked for
                 continue
@@ -183,7 +188,8 @@ class ChatDecoder:
             self._announce()
         if delta.reasoning_details:
             kept = self._kept.setdefault("message", {}).setdefault("reasoning_details", [])
-            kept += delta.reasoning_details
+            for detail in delta.reasoning_details:
+                _join_detail(kept, detail)
         if delta.extra_content:
             self._kept.setdefault("message", {})["extra_content"] = delta.extra_content
         if delta.refusal:
@@ -213,8 +219,7 @@ class ChatDecoder:
 
     def reply(self) -> Reply:
         if self._finish in _BROKEN or not (self._ended or self._finish):
-            cause = self._finish or "the stream ended early"
-            raise Unavailable(f"{self._model} sent half a reply ({cause}).", billed=True)
+            raise half_a_reply(self._model, self._finish)
         text, reasoning = self._text.finish()
         found = self._calls.finish()
         if any(extra for _, extra in found):
@@ -222,14 +227,25 @@ class ChatDecoder:
         opaque = Opaque(self._model, self._kept) if self._kept else None
         message = Assistant(text, tuple(call for call, _ in found), reasoning, opaque)
         stop = "refusal" if self._refused else _STOPS.get(self._finish or "", "end")
-        return Reply(message, _usage(self._usage), stop)
+        # OpenRouter says what it charged, which with the user's own key is only its fee.
+        cost = None if self._usage.get("is_byok", True) else self._usage.get("cost")
+        usd = float(cost) if isinstance(cost, int | float) and cost >= 0 else None
+        return Reply(message, _usage(self._usage), stop, usd=usd)
+
+
+def _join_detail(details: list[Any], new: Any) -> None:
+    """OpenRouter streams a thought in pieces, and its signature holds only for the whole."""
+    field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(new.get("type"))
+    last = details[-1] if details else {}
+    same = all(last.get(key) == new.get(key) for key in ("type", "index"))
+    if field and same and not last.get("signature"):
+        words = (last.get(field) or "") + (new.get(field) or "")
+        last |= {key: value for key, value in new.items() if value} | {field: words}
+    else:
+        details.append(new)
 
 
 def _usage(usage: Json) -> Usage:
-    def count(source: object, name: str) -> int:
-        value = source.get(name) if isinstance(source, dict) else None
-        return int(value) if isinstance(value, int | float) and value > 0 else 0
-
     read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
     unlisted = max(count(usage, "total_tokens") - read - written, 0)  # Gemini's reasoning
     details = usage.get("prompt_tokens_details")

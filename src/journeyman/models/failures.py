@@ -20,6 +20,7 @@ from journeyman.secrets import scrub
 _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|billing_error"
     r"|spend_limit_(exceeded|reached)|usage_limit_exceeded|credit balance is too low"
+    r'|"quotaid":\s*"[^"]*perday'
 )
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|max context length"
@@ -27,12 +28,24 @@ _OVERFLOW = re.compile(
     r"|number of tokens allowed|exceeds? the (available )?context"
 )
 _NO_MODEL = re.compile(r"model_not_found|model\b.{0,120}(not found|does not exist)|unknown model")
+_BAD_KEY = re.compile(r"api_key_invalid|api key not valid|invalid_api_key|authentication_error")
+_FILTERED = re.compile(r"content_filter|policy_violation|bio_policy|invalid_prompt")
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
+_STATUS_IN_WORDS = {
+    429: re.compile(r"rate_limit"),
+    400: re.compile(rf'invalid_request_error|"invalid_(base64_)?image|{_FILTERED.pattern}'),
+}
 
 
 class BadCall(ModelError):
     """The endpoint checked the model's tool call itself and threw it out. Another try may do."""
 
     retryable = True
+
+
+def half_a_reply(model: str, cause: str | None = None) -> Unavailable:
+    cause = cause or "the stream ended early"
+    return Unavailable(f"{model} sent half a reply ({cause}).", billed=True)
 
 
 def failure(model: str, status: int | None, body: bytes) -> ModelError:
@@ -50,11 +63,15 @@ def failure(model: str, status: int | None, body: bytes) -> ModelError:
             problem = problem.get(key) or problem
         elif isinstance(problem, list) and problem and key == 0:
             problem = problem[0]
-    kind, advice = _meaning(code, text.lower())
+    lower = text.lower()
+    if code is None:  # an error inside a stream has no status of its own
+        code = next((n for n, words in _STATUS_IN_WORDS.items() if words.search(lower)), None)
+    kind, advice = _meaning(code, lower)
     said = " ".join(scrub(str(problem)).split())[:500]
     where = f"HTTP {status}" if status else "an error inside its reply"
     message = f"{model} answered {where}: {said} {advice}".strip()
-    return kind(message, status=status, billed=status is None or kind is BadCall)
+    wait = float(delay[1]) if (delay := _RETRY_DELAY.search(text)) else None
+    return kind(message, status=status, wait=wait, billed=status is None or kind is BadCall)
 
 
 def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
@@ -62,7 +79,7 @@ def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
         return QuotaSpent, "(The account's quota is spent; asking again will not help.)"
     if status != 429 and (status == 413 or _OVERFLOW.search(text)):
         return ContextOverflow, "(The request does not fit the model's context window.)"
-    if status in (401, 403):
+    if status in (401, 403) or (status in (400, None) and _BAD_KEY.search(text)):
         return BadKey, "(Check the API key.)"
     if status in (400, 404, None) and _NO_MODEL.search(text):
         return UnknownModel, "(Check the model's name.)"
@@ -70,7 +87,7 @@ def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
         return UnknownModel, "(Check the model's name, and that base_url is complete.)"
     if "tool_use_failed" in text:
         return BadCall, ""
-    if status == 400 and "content_filter" in text:
+    if status == 400 and _FILTERED.search(text):
         return Refused, ""
     if status == 429:
         return RateLimited, ""

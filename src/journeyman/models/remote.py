@@ -1,21 +1,44 @@
 """What all HTTP providers share. A provider adds only its codec."""
 
+import logging
 import os
+import re
 import ssl
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 from pydantic import SecretStr
 
-from journeyman import secrets
-from journeyman.errors import BadKey, Unavailable, UsageError
-from journeyman.model import Model, ModelCall, Price, RealRequests, Reply
+from journeyman import models, secrets
+from journeyman.errors import BadKey, ModelError, Unavailable, UsageError
+from journeyman.messages import Json
+from journeyman.model import Model, ModelCall, Price, RealRequests, Reply, output_instructions
 from journeyman.models.failures import failure
-from journeyman.models.transport import Endpoint, Reader
+from journeyman.models.schemas import Explained
+from journeyman.models.transport import LOOPBACK, Endpoint, Reader
+from journeyman.models.wire import IMAGES, PDF, Heard, readable
+
+logger = logging.getLogger("journeyman")
+_GARBLED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_MISSHAPEN = (KeyError, IndexError, TypeError, AttributeError)
+_NOT = r"(not support|unsupported|deprecated|not allowed|not permitted|may not|invalid|cannot)"
+
+# Lists of models age in weeks, so what a model lacks is learnt from its own refusal.
+COMPLAINTS = {
+    "tools": r"not support (tools|function calling)|enable-auto-tool-choice|requires --jinja"
+    r"|no endpoints found that support tool use"
+    r"|(tool calling|function calling|tool use)\W+is not (supported|enabled)",
+    "tool_choice": rf"tool_choice.*{_NOT}|{_NOT}.*tool_choice",
+    "sampling": r"(temperature|top_p)\W+(is |are )?(not support|deprecated|may only)"
+    r"|unsupported (parameter|value)\W+(temperature|top_p)",
+    "schemas": r"response_format|json_schema|text\.format|output_config\.format|output format"
+    r"|response.?(json.?)?schema|response mime type|json mode",
+}
 
 
 class Decoder(Reader, Protocol):
@@ -32,17 +55,28 @@ class RemoteModel(Model):
         api_key: By default the vendor's variable, unless `base_url` is given.
         headers: More headers for each request.
         timeout: Seconds to wait for a reply, or for a stream's first event.
-        stall_timeout: Seconds of silence after which a stream counts as stalled.
+        stall_timeout: Seconds of silence after which a stream counts as stalled. By default
+            120, or 600 in formats that are silent while the model reasons.
         retries: How often a failure that may pass is retried.
         proxy: A proxy's URL. By default `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` decide.
         verify: A file of certificate authorities to trust, or an `ssl.SSLContext`.
         price: For limits in dollars, where the public price list lacks the model.
         window: The context size in tokens, where it is not publicly known.
+
+    Attributes:
+        official: The vendor itself answers, so a schema for the output does not rule out calls.
+        lacks: The names, among `complaints`, of what the endpoint is known not to take.
     """
 
     default_url: ClassVar[str]
-    url_variable: ClassVar[str]
-    key_variable: ClassVar[str]
+    url_variables: ClassVar[tuple[str, ...]]
+    key_variables: ClassVar[tuple[str, ...]]
+    header_variables: ClassVar[Mapping[str, str]] = {}
+    complaints: ClassVar[Mapping[str, str]] = COMPLAINTS
+    self_hosted: ClassVar[bool] = False
+    longest_silence: ClassVar[float] = 120
+    media_types: tuple[str, ...] = (*IMAGES, PDF)
+    lacks: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -52,7 +86,7 @@ class RemoteModel(Model):
         api_key: str | SecretStr | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 600,
-        stall_timeout: float = 120,
+        stall_timeout: float | None = None,
         retries: int = 3,
         proxy: str | None = None,
         verify: str | PathLike[str] | ssl.SSLContext | None = None,
@@ -62,26 +96,42 @@ class RemoteModel(Model):
         if not name.strip():
             raise UsageError("The model's name is empty.")
         self.name, self.retries, self.price, self.window = name, retries, price, window
+        headers, ambient = dict(headers or {}), {}
         if base_url is None:
-            base_url = os.environ.get(self.url_variable) or self.default_url
-            api_key = api_key or os.environ.get(self.key_variable)
-        self.base_url = base_url.rstrip("/")
+            base_url = _variable(self.url_variables) or self.default_url
+            api_key = api_key or _variable(self.key_variables)
+            ambient = {h: v for h, n in self.header_variables.items() if (v := _variable((n,)))}
+        self.base_url = self.complete_url(base_url.strip().rstrip("/"))
+        self.official = self.base_url == self.default_url and not self.self_hosted
         self._key = secrets.api_key(api_key) if api_key else None
         key = self._key.get_secret_value() if self._key else None
+        self._headers = {**ambient, **self.headers(key), **headers}
         self._endpoint = partial(
             Endpoint,
-            headers={**self.headers(key), **(headers or {})},
+            headers=self._headers,
             timeout=timeout,
-            stall_timeout=stall_timeout,
+            stall_timeout=stall_timeout or self.longest_silence,
             proxy=proxy,
             verify=verify,
         )
-        self._keyless = not key and not headers and self.base_url == self.default_url
+        self._keyless = self.official and not key and not headers
         self._whole = self._endpoint(self.url(stream=False))
         self._streamed = self._endpoint(self.url(stream=True))
+        self._template_checked = False
+        if self.self_hosted and self._whole.url.host in LOOPBACK and not name.endswith("cloud"):
+            self.price = price or Price(0, 0)
+
+    def complete_url(self, base_url: str) -> str:
+        return base_url
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def added_headers(self) -> dict[str, str] | None:
+        return None
+
+    def streams(self, call: ModelCall) -> bool:
+        return call.listener is not None
 
     @abstractmethod
     def url(self, stream: bool) -> str: ...
@@ -92,17 +142,119 @@ class RemoteModel(Model):
     @abstractmethod
     def decoder(self, call: ModelCall) -> Decoder: ...
 
+    async def prepare(self, call: ModelCall) -> None:
+        """Ask the server what it would otherwise get wrong in silence."""
+
     async def complete(self, call: ModelCall) -> Reply:
         RealRequests.check(self)
         if self._keyless:
-            raise BadKey(f"{self.id} needs an API key. Set {self.key_variable}, or pass api_key.")
-        endpoint = self._streamed if call.listener else self._whole
-        body, decoder = self.encode(call), self.decoder(call)
+            variable = " or ".join(self.key_variables)
+            raise BadKey(f"{self.id} needs an API key. Set {variable}, or pass api_key.")
+        await self.prepare(call)
+        while True:
+            lacks = self.lacks
+            if lacks and call.tools:
+                forced = call.settings.tool_choice not in (None, "auto", "none")
+                if forced and lacks & {"tools", "tool_choice"}:
+                    return await models.steps(self, max_thoughts=0).complete(call)
+                if "tools" in lacks:
+                    return await models.react(self).complete(call)
+            if "sampling" in lacks:
+                call = replace(call, settings=replace(call.settings, temperature=None, top_p=None))
+            try:
+                reply = await self.post(call)
+            except ModelError as error:
+                self._learn(error, lacks)
+                continue
+            if not call.tools or reply.message.calls or await self._saw_tools(call):
+                return reply
+            if call.listener:
+                call.listener.discard("The server did not show the model its tools.")
+
+    async def post(self, call: ModelCall) -> Reply:
+        return await self.send(call, self.encode(call), self.decoder(call))
+
+    async def send(self, call: ModelCall, body: bytes, decoder: Decoder) -> Reply:
+        endpoint = self._streamed if self.streams(call) else self._whole
         try:
-            await endpoint.post(body, decoder, partial(failure, self.id))
+            await endpoint.post(body, decoder, partial(failure, self.id), self.added_headers())
             return decoder.reply()
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (*_GARBLED, *_MISSHAPEN) as error:
             raise Unavailable(
                 f"{endpoint.name} sent a reply that cannot be read ({error}). Is base_url right?",
                 billed=True,
             ) from None
+
+    def _learn(self, error: ModelError, known: frozenset[str]) -> None:
+        """Note what the error says that the endpoint lacks, or raise it if that is no news."""
+        if error.status in (400, 404, 422, 500) and not error.billed:
+            said = str(error).removeprefix(self.id)
+            for name, pattern in self.complaints.items():
+                if name not in known and re.search(pattern, said, re.IGNORECASE):
+                    level = logging.WARNING if name == "sampling" else logging.INFO
+                    logger.log(level, "Going on without %s: %s", name, error)
+                    self.lacks |= {name}
+                    return
+        raise error
+
+    async def _saw_tools(self, call: ModelCall) -> bool:
+        if (self._streamed if self.streams(call) else self._whole).server == "llama.cpp":
+            await self.check_template()
+        return "tools" not in self.lacks
+
+    async def check_template(self) -> None:
+        """llama-server drops the tools, and says nothing, if its chat template ignores them."""
+        if self._template_checked:
+            return
+        function = {"name": "canary", "description": "", "parameters": {"type": "object"}}
+        question = {
+            "messages": [{"role": "user", "content": "Hello"}],
+            "tools": [{"type": "function", "function": function}],
+        }
+        try:
+            shown = "canary" in str((await self.inquire("apply-template", question)).get("prompt"))
+        except ModelError as error:
+            if error.status not in (400, 404, 405, 500):
+                raise
+            shown = False  # the text protocol is right either way
+        self.lacks |= set() if shown else {"tools"}
+        self._template_checked = True
+
+    async def inquire(self, path: str, question: Json) -> Json:
+        """Ask one of the server's own routes, outside /v1, about this model."""
+        endpoint = self._endpoint(f"{self.base_url.removesuffix('/v1')}/{path}")
+        body, answer = msgspec.json.encode({"model": self.name, **question}), _Answer()
+        try:
+            await endpoint.post(body, answer, partial(failure, self.id))
+        except _GARBLED:
+            raise ModelError(f"{endpoint.name} sent no JSON object. Is base_url right?") from None
+        return answer.value
+
+    def may_enforce_output(self, call: ModelCall) -> bool:
+        """Other servers enforce a schema from the first token, which rules out tool calls."""
+        return (
+            bool(call.output) and "schemas" not in self.lacks and (self.official or not call.tools)
+        )
+
+    def instructions(self, call: ModelCall, enforced: bool = False) -> str:
+        """With the output's schema, unless the vendor has it. Others may take it and ignore it."""
+        if not call.output or (enforced and self.official) or isinstance(call.output, Explained):
+            return call.instructions
+        return f"{call.instructions}\n\n{output_instructions(call.output)}".lstrip()
+
+    def readable(self, messages: list[Heard]) -> list[Heard]:
+        return [readable(m, self.media_types, self.id) if m.media else m for m in messages]
+
+
+class _Answer:
+    def __init__(self) -> None:
+        self.value: Json = {}
+
+    def whole(self, data: bytes, /) -> None:
+        self.value = msgspec.json.decode(data, type=dict[str, Any])
+
+    event = whole
+
+
+def _variable(names: tuple[str, ...]) -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)

@@ -18,6 +18,7 @@ from yarl import URL
 from journeyman.errors import ModelError, Unavailable, UsageError
 
 MAX_REPLY_BYTES = 256 << 20
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _sessions: dict[
     asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
@@ -82,6 +83,9 @@ class EventSplitter:
             self._unfinished.clear()
         if rest:
             self._unfinished.append(rest)
+        return self._events(lines)
+
+    def _events(self, lines: list[bytes]) -> list[bytes]:
         events, data = [], self._data
         for line in lines:
             if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
@@ -92,13 +96,20 @@ class EventSplitter:
         return events
 
 
+class LineSplitter(EventSplitter):
+    """For streams that have one JSON value on each line."""
+
+    def _events(self, lines: list[bytes]) -> list[bytes]:
+        return [line for line in lines if line.strip()]
+
+
 class Reader(Protocol):
     """Takes in the body of a successful response."""
 
-    def event(self, data: bytes) -> None:
+    def event(self, data: bytes, /) -> None:
         """One event of a stream."""
 
-    def whole(self, body: bytes) -> None:
+    def whole(self, body: bytes, /) -> None:
         """A reply that was not streamed, which some servers send even if asked for a stream."""
 
 
@@ -124,6 +135,7 @@ class Endpoint:
         if not all(value.isprintable() and value.isascii() for value in headers.values()):
             raise UsageError("The API key or a header holds a line break or an odd character.")
         self.name = str(self.url.with_user(None).with_query(None))  # no password, for messages
+        self.server: str | None = None  # what the last reply said that it came from
         self._headers = {"Content-Type": "application/json", **headers}
         self._timeout, self._stall_timeout = timeout, stall_timeout
         self._proxy = proxy or _proxy_from_environment(self.url)
@@ -150,10 +162,14 @@ class Endpoint:
                 ) as response:
                     if response.status != 200:
                         raise _advised(refusal(response.status, await _body(response)), response)
-                    if "json" in response.headers.get("Content-Type", ""):
+                    self.server = response.headers.get("Server")
+                    kind = response.headers.get("Content-Type", "")
+                    if "ndjson" in kind:
+                        await self._read_events(response, LineSplitter(), reader, deadline)
+                    elif "json" in kind:
                         reader.whole(await _body(response))
                     else:
-                        await self._read_events(response, reader, deadline)
+                        await self._read_events(response, EventSplitter(), reader, deadline)
         except (aiohttp.ClientSSLError, aiohttp.ServerFingerprintMismatch) as error:
             raise ModelError(
                 f"The certificate of {self.name} was refused: {error}. "
@@ -178,9 +194,13 @@ class Endpoint:
             ) from None
 
     async def _read_events(
-        self, response: aiohttp.ClientResponse, reader: Reader, deadline: asyncio.Timeout
+        self,
+        response: aiohttp.ClientResponse,
+        splitter: EventSplitter,
+        reader: Reader,
+        deadline: asyncio.Timeout,
     ) -> None:
-        loop, splitter, size = asyncio.get_running_loop(), EventSplitter(), 0
+        loop, size = asyncio.get_running_loop(), 0
         slack, moved = self._stall_timeout / 10, 0.0
         unframed: list[bytes] = []  # a JSON reply under the wrong content type has no events
         while chunk := await response.content.readany():
@@ -236,7 +256,7 @@ def _proxy_from_environment(url: URL) -> str | None:
     """Resolved once: aiohttp's `trust_env` would double the cost of each request."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or url.host in ("localhost", "127.0.0.1", "::1"):
+    if not proxy or url.host in LOOPBACK:
         return None
     if urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None

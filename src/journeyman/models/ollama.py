@@ -1,0 +1,214 @@
+"""Ollama's own format. Its /v1 routes cannot set the context size, and drop what does not fit."""
+
+import re
+from contextlib import suppress
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.json import encode
+
+from journeyman.errors import ContextOverflow, ModelError
+from journeyman.messages import Assistant, Call, Json, Opaque, ToolResult, Usage
+from journeyman.model import Listener, ModelCall, Reply, parse_call
+from journeyman.models import wire
+from journeyman.models.chat import function_tool
+from journeyman.models.failures import failure, half_a_reply
+from journeyman.models.remote import RemoteModel
+from journeyman.models.schemas import inlined
+from journeyman.models.thinking import TextSorter
+from journeyman.toolkit import ToolSpec
+
+_FIRST_CONTEXT = 8192
+_REPLY_ROOM = 2048
+
+
+class Ollama(RemoteModel):
+    """A model that Ollama serves. See `RemoteModel` for options.
+
+        Ollama("qwen3:8b")
+
+    The context grows with the conversation, up to `window` or what the model was trained for.
+    Past that a request raises `ContextOverflow`; no message is ever dropped.
+    """
+
+    provider = "ollama"
+    default_url = "http://localhost:11434"
+    url_variables = ("OLLAMA_BASE_URL", "OLLAMA_HOST")
+    key_variables = ("OLLAMA_API_KEY",)
+    self_hosted = True
+    longest_silence = 600
+    media_types: tuple[str, ...] = ("image/png", "image/jpeg", "image/webp")
+    lacks = frozenset({"tool_choice"})
+    _context = _FIRST_CONTEXT
+    _known = False
+
+    @classmethod
+    async def behind(cls, other: RemoteModel) -> Self | None:
+        """The model that `other` reaches through /v1, unless a gateway hides the native routes."""
+        model = cls(other.name, base_url=other.base_url, window=other.window)
+        model._endpoint = other._endpoint
+        model._whole = model._streamed = other._endpoint(model.url(stream=False))
+        try:
+            await model._meet()
+        except ModelError as error:
+            if error.retryable:
+                raise
+            return None
+        return model
+
+    def complete_url(self, base_url: str) -> str:
+        if base_url and "://" not in base_url:  # as OLLAMA_HOST is written
+            base_url = f"http://{base_url}"
+            with suppress(ValueError):
+                base_url += "" if urlsplit(base_url).port else ":11434"
+        return re.sub(r"/(v1|api)$", "", base_url).replace("://0.0.0.0", "://127.0.0.1")
+
+    def url(self, stream: bool) -> str:
+        return f"{self.base_url}/api/chat"
+
+    def decoder(self, call: ModelCall) -> "OllamaDecoder":
+        return OllamaDecoder(self.id, call.listener)
+
+    async def prepare(self, call: ModelCall) -> None:
+        if not self._known:
+            await self._meet()
+
+    async def _meet(self) -> None:
+        about = await self.inquire("api/show", {})
+        facts = about.get("model_info") or {}
+        if trained := wire.count(facts, f"{facts.get('general.architecture')}.context_length"):
+            self.window = min(self.window or trained, trained)
+        if chosen := re.search(r"^num_ctx\s+(\d+)", about.get("parameters") or "", re.MULTILINE):
+            self._context = int(chosen[1]) or self._context
+        if can := about.get("capabilities"):
+            self.media_types = self.media_types if "vision" in can else ()  # it would ignore them
+            self.lacks |= {"tools", "thinking"} - set(can)
+        self._known = True
+
+    async def post(self, call: ModelCall) -> Reply:
+        fixed = len(call.instructions) + sum(map(len, call.each_once(_tool, call.tools)))
+        likely = (fixed + sum(call.each_once(wire.size_of, call.messages))) // 3
+        while self._context < likely + _REPLY_ROOM and self._grow(self._context):
+            pass
+        while True:
+            context = self._context
+            try:
+                reply = await super().post(call)
+            except ContextOverflow:
+                if "num_ctx" in (call.settings.extra_body or {}).get(
+                    "options", ()
+                ) or not self._grow(context):
+                    raise
+                continue
+            if reply.stop == "length" and reply.usage.tokens >= context - 16:
+                self._grow(context)  # for the next try
+            return reply
+
+    def _grow(self, context: int) -> bool:
+        """Double it, since each new size makes Ollama load the model again."""
+        if context >= (self.window or 1 << 20):
+            return False
+        self._context = max(self._context, context * 2)
+        return True
+
+    def encode(self, call: ModelCall) -> bytes:
+        settings = call.settings
+        options = wire.given(
+            num_ctx=min(self._context, self.window or self._context),
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            num_predict=settings.max_tokens,
+            stop=settings.stop,
+        )
+        body: Json = {"model": self.name, "stream": bool(call.listener), "options": options}
+        body |= {"truncate": False, "shift": False}
+        if call.tools and settings.tool_choice != "none":
+            body["tools"] = call.each_once(_tool, call.tools)
+        if self.may_enforce_output(call):
+            body["format"] = call.output
+        if settings.reasoning and "thinking" not in self.lacks:
+            body["think"] = settings.reasoning != "none" and settings.reasoning
+        instructions = self.instructions(call)
+        system = [{"role": "system", "content": instructions}] if instructions else []
+        body["messages"] = [*system, *wire.turns(call, self._said, self._heard)]
+        return encode(wire.merged(body, settings.extra_body))
+
+    def _said(self, message: Assistant) -> list[Raw]:
+        calls = [
+            {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.calls
+        ]
+        is_own = message.opaque and message.opaque.provider == self.id
+        more = wire.given(tool_calls=calls or None, thinking=message.reasoning if is_own else None)
+        return [Raw(encode({"role": "assistant", "content": message.text, **more}))]
+
+    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
+        return wire.raw(map(_input, self.readable(messages)))
+
+
+def _input(message: wire.Heard) -> Json:
+    sent: Json = {"role": "user", "content": message.text}
+    if isinstance(message, ToolResult):
+        sent |= {"role": "tool", "tool_name": message.name, "tool_call_id": message.call_id}
+    return sent | {"images": [media.data for media in message.media]} if message.media else sent
+
+
+def _tool(spec: ToolSpec) -> Raw:
+    """Ollama leaves $ref out of what it shows the model."""
+    return function_tool(ToolSpec(spec.name, spec.description, inlined(spec.schema)))
+
+
+class _Message(Struct, gc=False):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[Json] | None = None
+
+
+class _Chunk(Struct, gc=False):
+    message: _Message | None = None
+    done: bool = False
+    done_reason: str | None = None
+    prompt_eval_count: int | None = None
+    eval_count: int | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class OllamaDecoder:
+    def __init__(self, model: str, listener: Listener | None) -> None:
+        self._model, self._listener, self._text = model, listener, TextSorter(listener)
+        self._calls: list[Call] = []
+        self._end: _Chunk | None = None
+
+    def event(self, data: bytes, /) -> None:
+        chunk = _decode(data)
+        if chunk.error:
+            raise failure(self._model, None, data)
+        if message := chunk.message:
+            if message.thinking:
+                self._text.reasoning(message.thinking)
+            self._text.text(message.content or "")
+            for one in message.tool_calls or ():
+                name, arguments = one["function"]["name"], one["function"].get("arguments")
+                self._calls.append(
+                    call := parse_call(str(one.get("id") or ""), str(name), arguments)
+                )
+                if self._listener:
+                    self._listener.call(call)
+        if chunk.done:
+            self._end = chunk
+
+    whole = event
+
+    def reply(self) -> Reply:
+        if not (end := self._end):
+            raise half_a_reply(self._model)
+        text, reasoning = self._text.finish()
+        opaque = Opaque(self._model, {}) if reasoning else None
+        usage = Usage(end.prompt_eval_count or 0, end.eval_count or 0)
+        message = Assistant(text, tuple(self._calls), reasoning, opaque)
+        return Reply(message, usage, "length" if end.done_reason == "length" else "end")
