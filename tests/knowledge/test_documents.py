@@ -49,6 +49,7 @@ def xlsx(merged="Z1:Z2", **cells):
         f'<row><c r="{at}" t="{"str" if isinstance(value, str) else "n"}"><v>{value}</v></c></row>'
         for at, value in cells.items()
     )
+    rows += '<row><c r="XFD999998" s="0"/><c r="XFD999999" s="0"></c></row>'  # only formatted
     merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>'
     kinds = f"{OFFICE}/officeDocument/2006/relationships"
 
@@ -182,6 +183,7 @@ LOCKED = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'1' * 64}>/U<
         (".docx", lambda: zipped({"word/document.xml": bytes(61 << 20)}), "unpacks to more"),
         (".xlsx", lambda: xlsx(A1="a", XFD1048576="z"), "spans more"),
         (".csv", lambda: b'a,b\n1,2\n"3,4\n5,6\n', "quote in row 3"),
+        (".csv", lambda: b"1\n" * 250_002, "more than 250,000"),
         (".jsonl", lambda: b'{"a": 1}\n{"a": 2,}\n', "line 2"),
         (".json", lambda: b"[" * 100_000, "nested"),
         (".html", lambda: b"<div>" * 5000, "nested"),

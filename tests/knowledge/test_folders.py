@@ -124,6 +124,19 @@ asyncio.run(Knowledge("index.db", embedder=Stuck()).add("docs"))
     assert len(await knowledge.search("puppy", k=500)) == 200
 
 
+@pytest.mark.heavy
+def test_a_program_that_ends_while_it_embeds_ends_cleanly():
+    code = """
+import asyncio
+from journeyman.index import LocalEmbedder
+async def main(embedder):
+    await embedder.embed(["first"])
+    await asyncio.wait([asyncio.create_task(embedder.embed(["word " * 200] * 999))], timeout=0.2)
+asyncio.run(main(LocalEmbedder()))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_command_indexes_names_what_it_skips_and_forgets(folder):
     (folder / "bad\x1b[2J.docx").write_text("no")
     first = journeyman("index", folder)

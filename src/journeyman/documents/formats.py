@@ -9,11 +9,10 @@ from journeyman.documents.pdf import pdf_pages
 from journeyman.documents.prose import by_heading, decoded, pieces, tidy, unfenced
 from journeyman.documents.records import records
 from journeyman.documents.rows import delimited
-from journeyman.documents.section import MAX_CHARACTERS, Section, Unreadable
+from journeyman.documents.section import MAX_CHARACTERS, MAX_PASSAGES, TOO_LONG, Section, Unreadable
 from journeyman.errors import JourneymanError, needs_extra
 
 MAX_BYTES = 200 << 20
-MAX_PASSAGES = 250_000
 
 
 def _web_page(data: bytes) -> Iterable[Section]:
@@ -49,7 +48,7 @@ def read(data: bytes, suffix: str) -> list[Section]:
             for section in SUFFIXES[suffix.lower()](data):
                 size += len(section.text)
                 if size > MAX_CHARACTERS or len(passages) > MAX_PASSAGES:
-                    raise Unreadable(f"it has more than {MAX_PASSAGES:,} passages; split it")
+                    raise Unreadable(TOO_LONG)
                 passages += (replace(section, text=text) for text in pieces(section.text))
     except JourneymanError:
         raise

@@ -13,7 +13,8 @@ from journeyman.documents.section import Section, Unreadable
 MAX_UNPACKED = 500 << 20
 MAX_WORD_XML = 60 << 20  # parsed, it takes thirty times the room
 MAX_CELLS = 30_000_000
-_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)""")
+# A cell with something in it. Many more are only formatted.
+_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)[^<>]*+(?<!/)>\s*<[^/]""")
 _STYLES = "p[style-name='Title'] => h1:fresh"
 
 
@@ -57,8 +58,7 @@ def _check(data: bytes, most: int) -> None:
 def _area(sheet: bytes) -> int:
     columns, rows = {b"A"}, 0
     for cell in _CELL.finditer(sheet):
-        if sheet[sheet.find(b">", cell.end()) - 1] != ord("/"):  # or it is only formatted
-            columns.add(cell[1])
-            rows = max(rows, int(cell[2]))
+        columns.add(cell[1])
+        rows = max(rows, int(cell[2]))
     last = max(columns, key=lambda name: (len(name), name))[:9]
     return rows * sum((letter - 64) * 26**n for n, letter in enumerate(reversed(last)))

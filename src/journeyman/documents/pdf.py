@@ -1,5 +1,6 @@
 """The text of a PDF."""
 
+import atexit
 from contextlib import closing
 from threading import Lock
 
@@ -18,6 +19,9 @@ def pdf_pages(data: bytes) -> list[str]:
     with needs_extra("knowledge"):
         import pypdfium2  # type: ignore[import-untyped]
 
+    # The library unloads itself at exit, which must not happen under a thread that is reading.
+    atexit.unregister(_finish)
+    atexit.register(_finish)
     pages, size = [], 0
     try:
         with _pdfium, closing(pypdfium2.PdfDocument(data)) as document:
@@ -38,3 +42,7 @@ def pdf_pages(data: bytes) -> list[str]:
     if not any(pages):
         raise Unreadable("it has no text, so it is probably scanned; run OCR on it first")
     return pages
+
+
+def _finish() -> None:
+    _pdfium.acquire(timeout=10)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from journeyman.documents.prose import tidy
-from journeyman.documents.section import Section, Unreadable
+from journeyman.documents.section import MAX_PASSAGES, TOO_LONG, Section, Unreadable
 from journeyman.messages import Json
 
 _LOOK_AHEAD = 50  # rows
@@ -22,12 +22,17 @@ def delimited(text: str) -> Iterator[Section]:
         delimiter, text = hint[1], text[hint.end() :]
     else:
         delimiter = max("\t;,|", key=lambda one: _regularity(text[:100_000], one))
+    return table(_rows(text, delimiter), {})
+
+
+def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
     # A quote that is never closed swallows the lines after it, and this last one shows that.
     lines = itertools.chain(io.StringIO(text), ["\n", "\0"])
-    *rows, last = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    if last != ["\0"]:
-        raise Unreadable(f"it has a quote in row {len(rows) + 1} that is never closed")
-    return table(rows, {})
+    for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
+        if not (row and row[-1].endswith("\0")):
+            yield row
+        elif row != ["\0"]:
+            raise Unreadable(f"it has a quote in row {number} that is never closed")
 
 
 def _regularity(sample: str, delimiter: str) -> tuple[int, int]:
@@ -40,7 +45,10 @@ def _regularity(sample: str, delimiter: str) -> tuple[int, int]:
 def table(grid: Iterable[Sequence[object]], place: Json) -> Iterator[Section]:
     """Rows are numbered as a spreadsheet shows them. Titles above the header are passages too."""
     cells = ([_shown(cell) for cell in row] for row in grid)
-    rows = [(number, row) for number, row in enumerate(cells, 1) if any(row)]
+    filled = ((number, row) for number, row in enumerate(cells, 1) if any(row))
+    rows = list(itertools.islice(filled, MAX_PASSAGES + 2))
+    if len(rows) > MAX_PASSAGES + 1:
+        raise Unreadable(TOO_LONG)
     header = _header([row for _, row in rows[:_LOOK_AHEAD]])
     names: list[str] = []
     for at, (number, row) in enumerate(rows):

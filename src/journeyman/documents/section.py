@@ -6,6 +6,8 @@ from journeyman.errors import JourneymanError
 from journeyman.messages import Json
 
 MAX_CHARACTERS = 200_000_000
+MAX_PASSAGES = 250_000
+TOO_LONG = f"it has more than {MAX_PASSAGES:,} passages; split it"
 
 
 class Unreadable(JourneymanError):

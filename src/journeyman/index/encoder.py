@@ -1,5 +1,6 @@
 """Runs a sentence encoder with ONNX Runtime."""
 
+import atexit
 import os
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from journeyman.models.local.progress import say
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _WINDOW = 254  # tokens; such models were trained on no more
-_loading = Lock()
+_loading, _running = Lock(), Lock()
 
 
 class Encoder:
@@ -23,21 +24,30 @@ class Encoder:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is on by default, and starts at import
         import onnxruntime  # type: ignore[import-untyped]
 
+        # A thread that is in the library's code as Python shuts down aborts the process.
+        atexit.unregister(_finish)
+        atexit.register(_finish)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-            settings = Tokenizer.from_file(str(tokenizer))
+            with _running:
+                cpu = ["CPUExecutionProvider"]
+                self._session = onnxruntime.InferenceSession(weights, options, cpu)
+                settings = Tokenizer.from_file(str(tokenizer))
+                settings.padding = settings.truncation = None
+                self._tokenizer = settings.compile()
         except Exception as error:  # neither library has a class for its errors
             raise ModelError(f"Cannot load the embedding model {weights}: {error}") from None
-        settings.padding = settings.truncation = None
-        self._tokenizer = settings.compile()
         self._inputs = [one.name for one in self._session.get_inputs()]
 
     def encode(self, text: str) -> Any:
         """One text at a time: in a batch, quantizing would make a vector depend on the others."""
+        with _running:
+            return self._encode(text)
+
+    def _encode(self, text: str) -> Any:
         first, *body, last = self._tokenizer.encode(text).ids
         windows = np.array_split(np.array(body, np.int64), max(1, -(-len(body) // _WINDOW)))
         total = 0
@@ -47,6 +57,10 @@ class Encoder:
             inputs = {name: given.get(name, np.zeros_like(ids)) for name in self._inputs}
             total += self._session.run(None, inputs)[0][0].sum(axis=0)
         return total
+
+
+def _finish() -> None:
+    _running.acquire(timeout=10)
 
 
 def load(model: str) -> Encoder:
