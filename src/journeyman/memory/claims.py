@@ -5,7 +5,6 @@ So only plain cases count, and the model is asked about the rest.
 """
 
 import re
-from typing import NamedTuple
 
 _NUMBER = r"\d\w*(?: \d\w*)*(?: [ap]m)?|one|two|three|four|five|six|seven|eight|nine|ten"
 _DAY = (
@@ -63,62 +62,50 @@ _CHOICES = [
 ]
 
 
-class _Claim(NamedTuple):
-    words: str
-    denied: bool
+def claims(text: str, user: str | None = None) -> dict[str, str]:
+    """The matters on which all of `text` rests, each with its answer. `user` stands for "I".
 
-
-def contradicts(new: str, old: str, user: str | None = None) -> bool:
-    """Whether `new` leaves nothing of `old` true. `user` is a name that stands for "I"."""
-    new, before = new.casefold(), _claim(old.casefold(), user)
-    if _ADDITION.search(new):
-        return False
-    if _ONE_OF_SEVERAL.search(before.words.partition(" is ")[0]) and not _CHANGE.search(new):
-        return before.words == (claim := _claim(new, user)).words and claim.denied != before.denied
-    clauses = {new, *re.split(r"[.;] |,? (?:and|but) (?=(?:i|my|the user)\b)", new)}
-    return any(_clash(_claim(clause, user), before) for clause in clauses)
-
-
-def gist(text: str, user: str | None = None) -> str:
-    """Words that facts on one matter share, however they are put, to find them by."""
-    return _claim(text.casefold(), user).words
-
-
-def _claim(text: str, user: str | None) -> _Claim:
-    text = text.replace("\u2019", "'")
+    "I live in Oslo" answers "residence" with "oslo", and "residence is oslo?" with "yes".
+    """
+    text = text.casefold().replace("\u2019", "'")
     if user:
         text = re.sub(rf"^{re.escape(user.casefold())}\b", "", text)
     for pattern, spelling in _SPELLINGS:
         text = re.sub(pattern, spelling, text)
-    words = text.split()
-    return _Claim(" ".join(word for word in words if word != "not"), words.count("not") % 2 == 1)
+    said = [word for word in text.split() if word != "not"]
+    is_denied, words = text.split().count("not") % 2, " ".join(said)
+    stems = " ".join(re.sub(r"(?<=[a-z]{3})(ing|es|e|s)$", "", word) for word in said)
+    found = {f"{stems}?": "no" if is_denied else "yes"}
+    if is_denied:
+        return found
+    for blanked in [_without_figures(words), *(one.sub("*", words) for one in _CHOICES)]:
+        if blanked != words:
+            found[blanked] = "_".join(said)
+    if ranked := re.fullmatch(r"(.*)prefers? (.+) (?:over|to) (.+)", words):
+        found[ranked[1] + " or ".join(sorted(ranked.group(2, 3)))] = ranked[2].replace(" ", "_")
+    matter, _, value = words.partition(" is ")
+    if _HAS_ONE_VALUE.search(matter) and 0 < len(value.split()) <= 6 and not _MORE.search(value):
+        found[matter] = value
+    return found
 
 
-def _clash(new: _Claim, old: _Claim) -> bool:
-    if new.denied or old.denied:
-        return new.denied != old.denied and _stems(new.words) == _stems(old.words)
-    if new.words == old.words:
-        return False
-    if any(one.sub("*", new.words) == one.sub("*", old.words) for one in _CHOICES):
-        return True
-    ranked = [re.fullmatch(r"(.*)prefers? (.+) (?:over|to) (.+)", one.words) for one in (new, old)]
-    if ranked[0] and ranked[1]:
-        return ranked[0].group(1, 2, 3) == ranked[1].group(1, 3, 2)
-    if _without_figures(new.words) == _without_figures(old.words):
-        return True
-    (matter, _, value), (old_matter, _, old_value) = (c.words.partition(" is ") for c in (new, old))
-    return bool(
-        matter == old_matter
-        and _HAS_ONE_VALUE.search(matter)
-        and not any(
-            _MORE.search(one) or not 0 < len(one.split()) <= 6 for one in (value, old_value)
-        )
-        and not set(value.split()) <= set(old_value.split())
-    )
+def news(text: str, user: str | None = None) -> dict[str, str]:
+    """The `claims` with which `text` may overturn earlier facts."""
+    text, found = text.casefold(), dict[str, str]()
+    if not _ADDITION.search(text):
+        for clause in [*re.split(r"[.;] |,? (?:and|but) (?=(?:i|my|the user)\b)", text), text]:
+            found = claims(clause, user) | found
+    is_change = _CHANGE.search(text)  # or else it may be about another sister
+    return {
+        matter: answer
+        for matter, answer in found.items()
+        if is_change or matter.endswith("?") or not _ONE_OF_SEVERAL.search(matter)
+    }
 
 
-def _stems(words: str) -> list[str]:
-    return [re.sub(r"(ing|es|e|s)$", "", word) for word in words.split()]
+def contradicts(new: dict[str, str], old: dict[str, str]) -> bool:
+    """ "Oslo" does not contradict "Oslo, Norway"."""
+    return any(not set(new[one].split()) <= set(old[one].split()) for one in new.keys() & old)
 
 
 def _without_figures(words: str) -> str:

@@ -15,19 +15,19 @@ from journeyman.context import Context
 from journeyman.errors import NotFound, ToolError, UsageError
 from journeyman.home import home
 from journeyman.index import EmbedderChoice, Index, Item, Source, Where
-from journeyman.memory.claims import contradicts, gist
+from journeyman.memory.claims import claims, contradicts, news
 from journeyman.messages import Json, Message
 from journeyman.scope import active
 from journeyman.secrets import scrub
-from journeyman.threads import in_thread
 from journeyman.toolkit import Tool
 
 if TYPE_CHECKING:
     from journeyman.journal import Journal
 
 MAX_CHARS = 1000
-_UNTRUSTED_SHOWN, _REPLACED_KEPT, _COMPARED = 3, 10, 30
+_UNTRUSTED_SHOWN, _REPLACED_KEPT = 3, 10
 _OWN = "journeyman."  # begins the keys of an item's metadata that are not the application's
+_OWNER = "~memory"  # the scratchpad that says whose facts a conversation has seen
 _HEADING = "[What you remember of this user. Use it where it helps.]"
 
 
@@ -74,7 +74,7 @@ class Memory:
             raise UsageError(f"recall must be a number from 1 up, not {recall!r}.")
         self.index = index if isinstance(index, Index) else Index(index, embedder=embedder)
         self._most = recall
-        self._tools = [
+        self._tools: list[Tool] = [
             # Harmless, since what it stores keeps the taint and displaces no clean fact.
             Tool(self._remember, name="remember", effect="idempotent", harmless=True),
             Tool(self._recall, name="recall", effect="read"),
@@ -145,7 +145,13 @@ class Memory:
     async def reminder(self, context: Context, messages: Sequence[Message]) -> str | None:
         scope, user = active(), context.user
         assert scope
-        state = scope.driver.log.state(context.scope)
+        log = scope.driver.log
+        state = log.state(context.scope)
+        if log.scratchpads.get(_OWNER, {"user": user})["user"] != user:
+            raise UsageError(
+                f"The conversation {context.conversation!r} holds another user's memories. "
+                "Give each user a conversation of their own."
+            )
         if state.replies and any(state.counted):  # no compaction has dropped what was recalled
             return None
         assert state.prompted
@@ -173,14 +179,13 @@ class Memory:
 
     async def _store(
         self, user: str | None, fact: Fact, named: Sequence[Fact] = (), key: str = ""
-    ) -> tuple[Fact, list[Fact], list[Fact]]:
-        """The fact as it is kept, those that it replaced, and similar ones that stay."""
-        index = self._of(user)
-        near = await self.search(f"{fact.text} {gist(fact.text, user)}", _COMPARED, user=user)
-        near = [one for one in near if one.id != fact.id and one not in named]
-        open_to = [one for one in near if one.untrusted or not fact.untrusted]
-        gone = await in_thread(lambda: [f for f in open_to if contradicts(fact.text, f.text, user)])
-        gone += [one for one in named if one.id != fact.id]
+    ) -> tuple[Fact, list[Fact]]:
+        """The fact as it is kept, and those that it replaced."""
+        index, said = self._of(user), news(fact.text, user)
+        found = await index.items(where={f"{_OWN}matters": list(said)})
+        rivals = (one for one in map(_fact, found) if one.untrusted or not fact.untrusted)
+        wrong = [*named, *(one for one in rivals if contradicts(said, claims(one.text, user)))]
+        gone = list({one.id: one for one in wrong if one.id != fact.id}.values())
         past = [text for one in gone for text in (one.text, *one.replaced)]
         if item := await index.get(fact.id):
             same = _fact(item)
@@ -194,9 +199,9 @@ class Memory:
                 )
             past += same.replaced
         fact = msgspec.structs.replace(fact, replaced=tuple(dict.fromkeys(past))[:_REPLACED_KEPT])
-        changes = {one.id: None for one in gone} | {fact.id: Source("", [_item(fact, key)])}
-        await index.replace(changes)
-        return fact, gone, [one for one in near if one not in gone]
+        source = Source("", [_item(fact, key, user)])
+        await index.replace({one.id: None for one in gone} | {fact.id: source})  # all or nothing
+        return fact, gone
 
     async def _remember(self, ctx: Context, fact: str, always: bool = False) -> str:
         """Save a lasting fact or preference that the user tells you, for later conversations.
@@ -253,11 +258,12 @@ class Memory:
         tainted = bool(scope and scope.driver.log.taint.source)
         metadata = wrong[0].metadata if wrong else {}
         fact = _new(text, f"run:{ctx.run_id}", metadata, tainted, always and not tainted)
-        fact, gone, near = await self._store(ctx.user, fact, wrong, ctx.key)
+        fact, gone = await self._store(ctx.user, fact, wrong, ctx.key)
+        near = [one for one in await self.search(text, 6, user=ctx.user) if one.id != fact.id]
         lines = ["Saved:", *_shown([fact])]
         for heading, facts in [
             ("It replaces:", gone),
-            ("These stay. If it makes one untrue, call correct_fact on that one:", near[:5]),
+            ("These stay. If it makes one untrue, call correct_fact on that one:", near),
         ]:
             if facts := [one for one in facts if tainted or not one.untrusted]:
                 lines += [heading, *_shown(facts)]
@@ -267,6 +273,8 @@ class Memory:
 def _shown(facts: Sequence[Fact]) -> list[str]:
     """Lines for the model. No fact reaches it by another way, so this is where taint passes."""
     scope, lines = active(), []
+    if facts and scope and _OWNER not in scope.driver.log.scratchpads:
+        scope.note(e.ScratchpadSaved(_OWNER, {"user": scope.context.user}), show=False)
     for fact in facts:
         if fact.untrusted and scope and not scope.driver.log.taint.source:
             scope.note(e.Tainted(f"the remembered fact {fact.id}"))
@@ -292,9 +300,10 @@ def _id(text: str) -> str:
     return hashlib.sha256(words.encode()).hexdigest()[:16]
 
 
-def _item(fact: Fact, key: str) -> Item:
+def _item(fact: Fact, key: str, user: str | None) -> Item:
     own = {name: getattr(fact, name) for name in ("source", "untrusted", "always")}
     own |= {"time": fact.time.isoformat(), "replaced": list(fact.replaced), "key": key, "format": 1}
+    own["matters"] = list(claims(fact.text, user))
     return Item(fact.id, fact.text, fact.metadata | {_OWN + name: own[name] for name in own})
 
 
