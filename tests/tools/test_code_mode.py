@@ -256,8 +256,8 @@ async def test_a_failed_program_names_the_writes_that_were_done(pay):
         ("await pay('much')", "Invalid arguments"),
         ("await pay(1, 2)", "takes 1 argument(s), not 2"),
         ("await pay(1, amount=2)", "two values for amount"),
-        ("await pay(float('nan'))", "pay() did not run"),
-        ("await pay(len)", "pay() did not run"),
+        ("await pay(float('nan'))", "The call did not run"),
+        ("await pay(len)", "The call did not run"),
         ("await pay(f'{get_order(1)}')", "not awaited"),
         ("await pay([['a' * 1000] * 100] * 100)", "pass 2,000,000 characters"),
         ("await refund(1)", "NameError"),
@@ -267,6 +267,16 @@ async def test_a_failed_program_names_the_writes_that_were_done(pay):
 async def test_a_wrong_call_is_explained_and_does_not_run(pay, paid, code, cause):
     run = await coder(code, pay, get_order).run("Go")
     assert cause in said(run) and run.messages[2].error and not paid
+
+
+async def test_a_program_that_only_claims_to_have_called_is_shown_up(pay):
+    text = await outcome("async def main(): await pay(1)\nmain()\nprint('Paid')", pay)
+    assert text == "Paid\nThe program called none of the functions."
+
+
+async def test_only_the_awaited_call_runs(pay, paid):
+    text = await outcome("small, large = map(pay, [1, 900])\nawait small", pay)
+    assert paid == [1] and "1 call(s) of pay did not run" in text
 
 
 async def test_the_number_of_calls_is_bounded(pay, paid):

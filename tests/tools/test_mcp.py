@@ -229,23 +229,38 @@ async def test_an_http_server_that_dies_in_a_write_pauses_and_later_calls_do_not
     assert "nothing ran" in results(await use(server, call("buy")))[0]
 
 
-@pytest.mark.parametrize(("status", "outcome"), [(429, "finished"), (502, "paused")])
-async def test_an_http_refusal_is_an_error_but_a_bad_gateway_is_in_doubt(
-    connect, server, status, outcome
-):
+def with_statuses(*statuses):
+    """An HTTP server with sessions, whose calls get these statuses in turn."""
+    left = list(statuses)
     hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
     known = {
         "initialize": {**hello, "serverInfo": {"name": "plain", "version": "1"}},
         "tools/list": {"tools": [{"name": "buy", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "Bought."}]},
     }
 
     def answer(request):
-        message = request.json if request.body else {}
-        if message.get("method") in known:
-            return {"jsonrpc": "2.0", "id": message["id"], "result": known[message["method"]]}
-        return Response(status=status if message.get("method") == "tools/call" else 405)
+        method = request.json["method"] if request.body else None
+        status = left.pop(0) if method == "tools/call" else 200 if method in known else 405
+        if status != 200:
+            return Response(status=status)
+        reply = {"jsonrpc": "2.0", "id": request.json["id"], "result": known[method]}
+        return Response(reply, headers={"Mcp-Session-Id": "one"})
 
-    server.default = answer
+    return answer
+
+
+async def test_a_forgotten_session_is_begun_again(connect, server):
+    server.default = with_statuses(404, 200)
+    assert results(await use(connect(server.url), call("buy"))) == ["Bought."]
+    assert sum(b'"initialize"' in one.body for one in server.requests) == 2
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(429, "finished"), (502, "paused")])
+async def test_an_http_refusal_is_an_error_but_a_bad_gateway_is_in_doubt(
+    connect, server, status, outcome
+):
+    server.default = with_statuses(status)
     run = await use(connect(server.url, headers={"Authorization": "Bearer abc"}), call("buy"))
     assert run.status == outcome and all("HTTP 429" in text for text in results(run))
     calls = [one for one in server.requests if b"tools/call" in one.body]
@@ -255,7 +270,7 @@ async def test_an_http_refusal_is_an_error_but_a_bad_gateway_is_in_doubt(
 async def test_a_server_that_cannot_start_fails_the_run_with_the_cause(connect, server):
     server.default = Response(status=401)
     for target, cause in [
-        ("no-such-program --now", "No such file"),
+        ("no-such-program --key private", r"no-such-program.*No such file"),
         ([sys.executable, "-c", "raise SystemExit('needs a key')"], "needs a key"),
         ([sys.executable, "-c", "import sys; sys.stdin.read()"], "no answer in 1 s"),
         (f"{server.url}/mcp?key=private", "HTTP 401"),

@@ -23,6 +23,8 @@ async def error_of(code, **limits):
         ("print('a')\nprint('é', 2)\n[1, 'b']", "a\né 2\n[1, 'b']"),
         ("x = 0\r\nx", "0"),
         ("'text'", "text"),
+        ("[f'{id}{max}' for id, max in [(1, 2)]], max(3, 4)", "(['12'], 4)"),
+        ("# True for None in\nsum(input for input in [1, 2] if input)", "3"),
         ("import statistics\nstatistics.median([3, 1, 2])", "2"),
         ("from decimal import Decimal\nDecimal('0.1') * 3", "0.3"),
         ("import time, asyncio\ntime.sleep(0.01)\nawait asyncio.sleep(0.01)\n1", "1"),
@@ -89,7 +91,7 @@ async def test_an_endless_program_is_stopped(code, cause):
         ("x = []\nfor _ in range(50_000): x = [x]\nx", "too large to show"),
         ("def f(): f()\nf()", "RecursionError"),
         ("raise ValueError('a' * 10 ** 6)", "ValueError"),
-        ("#" * 1_000_001, "longer than"),
+        ("#" * 200_001, "longer than"),
     ],
     ids=range(10),
 )
@@ -130,6 +132,17 @@ print(agent.run_sync("Go").messages[2].text)
 """
     done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("1 2\n3\n", "")
+
+
+def test_exiting_straight_after_a_program_does_not_abort():
+    program = """
+import asyncio, os
+from journeyman.tools import run_python
+if hasattr(os, "sched_setaffinity"):  # on one core, threads overtake each other most often
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+asyncio.run(run_python("print(1)"))
+"""
+    assert [subprocess.call([sys.executable, "-c", program]) for _ in range(6)] == [0] * 6
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ So all that it sees comes from the journal: its clock, its random numbers and it
 """
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,19 @@ if TYPE_CHECKING:
     import pydantic_monty as monty
 
 MAX_ARGUMENT_CHARS, MAX_MEDIA, MAX_LISTED = 2_000_000, 8, 50
-_NOT_AWAITED = "<coroutine external_future("
+_NOT_AWAITED = "<coroutine object _awaited"
+# Monty hands over a call to its host at once, but as in Python it must run only if it is awaited.
+_PREAMBLE = """
+_not_awaited = []
+async def _awaited(name, args, kwargs):
+    _not_awaited.remove(name)
+    return await _call_tool(name, args, kwargs)
+def _tool(name):
+    def function(*args, **kwargs):
+        _not_awaited.append(name)
+        return _awaited(name, args, kwargs)
+    return function
+"""
 
 
 def _decoded(text: str) -> Any:
@@ -53,6 +66,7 @@ class ToolProgram(Program):
         tools = {tool.name: tool for tool in functions.values()}
         self._runner = Runner(scope, tools, scope.runner.middleware)
         self._calls: list[Call] = []
+        self._not_awaited: list[str] = []
         self._waiting: dict[int, Call] = {}  # by Monty's own number
         # An id is a call's place in the program, then a hash of its name and arguments.
         self._recorded = {
@@ -81,10 +95,13 @@ class ToolProgram(Program):
             why = f" ({shortened(text, 300)})" if failed else ""
             raise steps.diverged(self._scope, f"the program ended before a recorded call{why}")
         finished = [(call, result) for call in self._calls if (result := self._result(call))]
-        if forgotten := [call for call in self._calls if not self._result(call)]:
-            names = ", ".join(dict.fromkeys(call.name for call in forgotten))
+        unfinished = [call.name for call in self._calls if not self._result(call)]
+        if forgotten := [*self._not_awaited, *unfinished]:
+            names = shortened(", ".join(dict.fromkeys(forgotten)), 300)
             text += f"\n{len(forgotten)} call(s) of {names} did not run: nothing awaited them."
             failed = True
+        elif not (self._calls or failed):  # as when an async function of its own was not awaited
+            text += "\nThe program called none of the functions."
         text += self._notes(finished, failed)
         if failed:
             raise ToolError(text)
@@ -112,24 +129,30 @@ class ToolProgram(Program):
             groups[errors][MAX_LISTED:] = [f"and {len(groups[errors]) - MAX_LISTED} more"]
         return "".join("\n".join([f"\n{head}:", *lines]) for head, lines in groups.items() if lines)
 
+    def preamble(self, code: str) -> str:
+        used = sorted(self._functions.keys() & re.findall(r"\w+", code))
+        defined = "".join(f"{name} = _tool({name!r})\n" for name in used)
+        return super().preamble(code) + _PREAMBLE + defined
+
+    async def conclude(self, session: "monty.AsyncMontySession") -> None:
+        names = await session.feed_run("_not_awaited")
+        self._not_awaited = list(map(str, names)) if fits(names, MAX_ARGUMENT_CHARS) else ["tools"]
+
     async def answer(self, step: "monty.AsyncSnapshot") -> "monty.AsyncSnapshot":
         import pydantic_monty as monty
 
-        functions = self._functions
         if isinstance(step, monty.AsyncFutureSnapshot):
             # Results go in one at a time and in order, so that tasks wake alike on every replay.
             first = min(step.pending_call_ids)
             if not self._result(self._waiting[first]):
                 await self._runner.run_all(self._waiting[n] for n in sorted(step.pending_call_ids))
             return await step.resume({first: self._settled(self._waiting.pop(first))})
-        if isinstance(step, monty.AsyncNameLookupSnapshot) and step.variable_name in functions:
-            return await step.resume(value=_named(step.variable_name))
-        if isinstance(step, monty.AsyncFunctionSnapshot) and step.function_name in functions:
-            tool = functions[step.function_name]
+        if isinstance(step, monty.AsyncFunctionSnapshot) and step.function_name == "_call_tool":
             try:
-                arguments = _arguments(tool, step.args, step.kwargs)
-            except (TypeError, ValueError, RecursionError) as error:
-                message = f"{step.function_name}() did not run: {error}"
+                name, positional, named = step.args
+                arguments = _arguments(tool := self._functions[name], positional, named)
+            except Exception as error:  # all of it is the program's own data
+                message = f"The call did not run: {error}"
                 return await step.resume({"exc_type": "TypeError", "message": message})
             self._waiting[step.call_id] = self._next_call(tool, arguments)
             return await step.resume({"future": ...})
@@ -166,15 +189,6 @@ class ToolProgram(Program):
             return {"exc_type": "RuntimeError", "message": message}
         is_text = call.name in self._texts or result.media
         return {"return_value": text if is_text else _decoded(text)}
-
-
-def _named(name: str) -> Any:
-    """Monty knows a function of its host by name alone."""
-
-    def function() -> None: ...
-
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def _arguments(tool: Tool, positional: tuple[Any, ...], named: Json) -> Json:

@@ -202,15 +202,10 @@ def _target(server: str | Sequence[str | PathLike[str]]) -> tuple[str | list[str
             if words and "://" not in words[0]:
                 return _target(words)
         elif words := [os.fspath(word) for word in server]:
-            named = [
-                words[0],
-                *[
-                    word
-                    for word in words[1:3]
-                    if re.search(r"\.(py|js)$|mcp|server", word) and "://" not in word
-                ],
-            ]
-            return words, " ".join(map(os.path.basename, named))
+            script = [word for word in words[1:] if word not in ("-y", "-m", "run")][:1]
+            is_runner = re.search(r"(python[\d.]*|node|npx|uvx?)(\.exe)?$", words[0])
+            named = [word for word in script if is_runner and not word.startswith("-")]
+            return words, " ".join(map(os.path.basename, [words[0], *named]))
     except (TypeError, ValueError):
         pass
     raise UsageError(

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from journeyman.errors import ToolError, UsageError
 
-MAX_CODE_CHARS = 1_000_000
+MAX_CODE_CHARS = 200_000
 SILENT = "The program printed nothing, and its last line has no value."
 
 

@@ -1,7 +1,14 @@
 """Runs a program in Monty, an interpreter of most of Python that reaches nothing by itself."""
 
 import asyncio
+import atexit
+import builtins
+import keyword
 import os
+import re
+import sys
+import threading
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +19,10 @@ if TYPE_CHECKING:
     import pydantic_monty as monty
 
 DIALECT = (
-    "It has no files, network, `yield` or `del`, and its clock is in UTC. It can import math, "
-    "statistics, decimal, random, datetime, time, re, json, csv, collections, itertools, "
-    "functools, bisect, dataclasses, base64, hashlib and asyncio, but not numpy or pandas."
+    "It has no files, network, `yield` or `del`. Generator expressions are not lazy. The clock is "
+    "in UTC. It can import math, statistics, decimal, random, datetime, time, re, json, csv, "
+    "collections, itertools, functools, bisect, dataclasses, base64, hashlib and asyncio, but not "
+    "numpy or pandas."
 )
 MAX_WAIT = 300  # seconds, for a free worker
 _pools: dict[tuple[int, type], "monty.AsyncMonty"] = {}
@@ -59,12 +67,15 @@ class Program:
 
         try:
             async with pool.checkout(limits=limits, os_policy=self.policy) as session, timer:
+                if preamble := self.preamble(code):
+                    await session.feed_run(preamble)
                 step = await session.feed_start(code, print_callback=hear)
                 while not isinstance(step, monty.MontyComplete):
                     if self._length > caps.output_chars:  # no tool may start, only to be cut off
                         raise self.failure(caps.too_wordy)
                     step = await self.answer(step)
                 value = step.output
+                await self.conclude(session)
         except monty.MontyError as error:
             raise self.failure(self._cause(error)) from None
         except TimeoutError:
@@ -78,6 +89,18 @@ class Program:
             raise self.failure("The last line's value is too large to show.") from None
         printed = "".join(self._printed).removesuffix("\n")
         return "\n".join(filter(None, [printed, last])) or (SILENT if value is None else "''")
+
+    def preamble(self, code: str) -> str:
+        """In Monty 1.7, `[id for id in ids]` gives the built-in, unless `id` is also a global."""
+        targets = " ".join(re.findall(r"\bfor\b(?=(.{1,150}?)\bin\b)", code, re.DOTALL))
+        names = set(re.findall(r"\b[A-Za-z]\w*", targets)) & vars(builtins).keys()
+        return "".join(
+            f"try: {name} = {name}\nexcept NameError: pass\n"
+            for name in sorted(names.difference(keyword.kwlist))
+        )
+
+    async def conclude(self, session: "monty.AsyncMontySession") -> None:
+        """A last look at a program that has ended well."""
 
     async def answer(self, step: "monty.AsyncSnapshot") -> "monty.AsyncSnapshot":
         """Give the program what it waits for: by default an error, unless it only sleeps."""
@@ -105,7 +128,7 @@ class Program:
 
         if getattr(error, "timed_out", False) or "TimeoutError: feed time limit" in str(error):
             return self.caps.too_slow
-        if str(error).startswith("MemoryError"):
+        if str(error).startswith("MemoryError: memory limit"):
             return self.caps.too_hungry
         if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
             return error.display()
@@ -123,8 +146,17 @@ class Program:
             pool = monty.AsyncMonty(
                 min_processes=0, max_processes=self.workers, checkout_timeout=MAX_WAIT
             )
+            atexit.register(_let_threads_leave)
             _pools.setdefault(key, await pool.__aenter__())
         return _pools[key]
+
+
+def _let_threads_leave() -> None:
+    """A thread of Monty's that is still handing over a result would abort an exiting process."""
+    for _ in range(500):
+        if sys._current_exceptions().keys() <= {thread.ident for thread in threading.enumerate()}:
+            return
+        time.sleep(0.001)
 
 
 def fits(value: Any, chars: int) -> bool:
