@@ -246,7 +246,13 @@ async def test_a_replay_that_differs_stops_the_run_and_repeats_nothing(change):
 async def test_a_failed_program_names_the_writes_that_were_done(pay):
     text = await outcome("await pay(1)\nawait get_order(-1)", pay, get_order)
     assert "RuntimeError: get_order: No such order." in text
-    assert text.endswith('do not repeat them:\npay {"amount": 1} -> {"paid":1.0}')
+    assert 'do not repeat them:\npay {"amount": 1} -> {"paid":1.0}' in text
+
+
+async def test_a_second_try_of_a_failed_program_cannot_repeat_its_write_unasked(pay, paid):
+    tries = call("run_code", code="await pay(1)\n1 / 0"), call("run_code", code="await pay(1)")
+    run = await Agent(ScriptedModel(*tries), tools=[CodeMode([pay])]).run("Go")
+    assert run.pending[0].tool == "pay" and paid == [1]
 
 
 @pytest.mark.parametrize(

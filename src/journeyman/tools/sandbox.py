@@ -71,13 +71,14 @@ def _monty(caps: Caps) -> Tool:
 def _cpython(caps: Caps, folder: str | PathLike[str], untrusted: bool) -> Tool:
     from journeyman.tools.sandbox_cpython import Jail
 
-    jail = Jail(folder, caps, untrusted)
+    jail = Jail(folder, caps)
 
     async def run_python(code: str) -> list[str | Media] | str:
         return await jail.run(code)
 
     # It is harmless after untrusted content, since it reaches nothing but its own folder.
-    return Tool(run_python, description=f"{_ABOUT} {jail.about}", harmless=True, timeout=None)
+    about = f"{_ABOUT} {jail.about}"
+    return Tool(run_python, description=about, untrusted=untrusted, harmless=True, timeout=None)
 
 
 run_python = Python().run_python

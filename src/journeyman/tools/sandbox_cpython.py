@@ -15,10 +15,8 @@ from pathlib import Path
 from typing import IO
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.events import Tainted
 from journeyman.home import home
 from journeyman.messages import Media
-from journeyman.scope import active
 from journeyman.threads import in_thread
 from journeyman.tools.sandbox_limits import SILENT, Caps, check_length, failure
 
@@ -38,9 +36,8 @@ Listing = dict[str, tuple[int, int]]  # the size and time of each file
 
 
 class Jail:
-    def __init__(self, folder: str | PathLike[str], caps: Caps, untrusted: bool) -> None:
+    def __init__(self, folder: str | PathLike[str], caps: Caps) -> None:
         self.folder, self._caps = Path(folder).expanduser().resolve(), caps
-        self._untrusted = untrusted
         bwrap, prlimit = shutil.which("bwrap"), shutil.which("prlimit", path="/usr/bin:/bin")
         if not (bwrap and prlimit):
             raise UsageError(
@@ -91,10 +88,6 @@ class Jail:
         """What the program printed, the names of the files that it wrote, and its pictures."""
         check_length(code)
         before = await in_thread(self._listing)
-        if self._untrusted and (scope := active()) and not scope.driver.log.taint.source:
-            # An untrusted *result* would make each URL in it safe to fetch, and a misled model
-            # could have its program spell one out.
-            scope.note(Tainted("the files in the work folder of run_python"))
         with (
             tempfile.TemporaryFile() as source,
             tempfile.TemporaryFile() as output,
