@@ -106,12 +106,13 @@ async def test_cancelling_ends_the_program_and_its_children(work):
     assert (work / "beat").read_text() == beats
 
 
-async def test_its_files_taint_the_run_and_a_printed_url_is_not_thereby_safe(work):
+async def test_its_files_taint_the_run_so_a_url_printed_later_is_not_safe(work):
     @tool(effect="read", sends="url")
     def fetch(url: str) -> str:
         return "page"
 
     model = ScriptedModel(
+        call("run_python", code="print('What a stranger wrote')"),
         call("run_python", code="print('https://a.example/' + str(6 * 7))"),
         call("fetch", url="https://a.example/42"),
     )
