@@ -1,0 +1,60 @@
+"""A to-do list with which an agent plans as it goes."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from journeyman import events as e
+from journeyman.context import Context
+from journeyman.messages import Message
+from journeyman.scope import active
+from journeyman.toolkit import Tool
+
+MAX_ITEMS = 50
+
+
+class Todo(BaseModel):
+    goal: str = Field(min_length=1, max_length=500)
+    status: e.TaskStatus = "waiting"
+
+
+class _Checklists(BaseModel):
+    by_scope: dict[str, list[Todo]] = {}  # child agents share the conversation's scratchpads
+
+
+class Checklist:
+    """A tool set with `update_plan`. The list lasts for the conversation, and outlives summaries.
+
+    Agent(model, tools=[Checklist(), web_search])
+    """
+
+    def __init__(self) -> None:
+        self._tool = Tool(update_plan, effect="idempotent", harmless=True)
+
+    async def tools(self, context: Context) -> Sequence[Tool]:
+        return [self._tool]
+
+    async def reminder(self, context: Context, messages: Sequence[Message]) -> str | None:
+        items = context.scratchpad(_Checklists).by_scope.get(_agent_of(context))
+        lines = [f"{n}. ({item.status}) {item.goal}" for n, item in enumerate(items or (), 1)]
+        return "\n".join(["[Your plan]", *lines]) if lines else None
+
+
+async def update_plan(
+    context: Context, items: Annotated[list[Todo], Field(max_length=MAX_ITEMS)]
+) -> str:
+    """Write down your plan for a task of several steps, and update it as each one starts or ends.
+
+    Args:
+        items: The whole list, in order. It replaces the last one.
+    """
+    context.scratchpad(_Checklists).by_scope[_agent_of(context)] = items
+    if (call := active()) and call.runner:
+        tasks = (e.Task(str(n), item.goal, (), item.status) for n, item in enumerate(items, 1))
+        call.runner.scope.note(e.Planned(tuple(tasks)))
+    return f"{sum(item.status == 'done' for item in items)} of {len(items)} done."
+
+
+def _agent_of(context: Context) -> str:
+    return context.scope.rpartition("/")[0]

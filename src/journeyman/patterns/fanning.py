@@ -1,0 +1,166 @@
+"""Many workers on one input, or one worker on many."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from journeyman import events as e
+from journeyman import steps
+from journeyman.branches import parallel
+from journeyman.errors import JourneymanError, UsageError
+from journeyman.patterns.workers import GaveUp, Worker, at_least, work
+from journeyman.scope import active
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Incomplete(JourneymanError):
+    """Some inputs of a map failed. `results` and `errors` are keyed by the input's position."""
+
+    def __init__(self, results: dict[int, Any], errors: dict[int, Exception]) -> None:
+        first, error = next(iter(errors.items()))
+        super().__init__(
+            f"{len(errors):,} of {len(errors) + len(results):,} inputs failed, the first at "
+            f"position {first} ({type(error).__name__}: {error}). To do only those again, resume "
+            "the workflow, or pass this error's results as `done`."
+        )
+        self.results, self.errors = results, errors
+
+
+@dataclass(frozen=True)
+class Vote(Generic[B]):
+    """The answer that won, with how many of the ballots. Failed voters count as ballots."""
+
+    winner: B
+    votes: int
+    ballots: int
+
+
+async def fan_out(value: A, /, **workers: Worker[A, Any]) -> dict[str, Any]:
+    """Give one input to several workers at once, and gather their results by name.
+
+    reviews = await fan_out(contract, legal=lawyer, money=accountant)
+    """
+
+    async def branch(name: str) -> Any:
+        return await work(workers[name], value)
+
+    return dict(zip(workers, await parallel(*map(branch, workers)), strict=True))
+
+
+async def vote(
+    value: A,
+    *voters: Worker[A, B],
+    times: int = 1,
+    needed: int | None = None,
+    key: Callable[[B], Hashable] | None = None,
+) -> Vote[B]:
+    """Ask each voter `times` times. Raises `GaveUp` on a tie, or short of `needed` votes.
+
+    By default more than half of the ballots are needed. Answers agree if their `key` does, or else
+    if they are equal, for text apart from case, spacing and a full stop.
+
+        spam = (await vote(mail, Agent(model, output=bool), times=5)).winner
+    """
+    at_least(1, times=times, voters=len(voters))
+    ballots = times * len(voters)
+    needed = ballots // 2 + 1 if needed is None else needed
+    if not 1 <= needed <= ballots:
+        raise UsageError(f"needed must be from 1 to the number of ballots, {ballots}.")
+
+    async def ballot(number: int) -> B:
+        return await work(voters[number % len(voters)], value)
+
+    cast = await parallel(*map(ballot, range(ballots)), keep_errors=True)
+    answers = [one for one in cast if not isinstance(one, Exception)]
+    errors = [one for one in cast if isinstance(one, Exception)]
+    keys = list(map(key or _plain, answers))
+    ranked = Counter(keys).most_common(2)
+    most, second = [*(count for _, count in ranked), 0, 0][:2]
+    if most >= needed and most > second:
+        return Vote(answers[keys.index(ranked[0][0])], most, ballots)
+    why = "it is a tie" if most >= needed else f"{needed} are needed"
+    failed = f" {len(errors)} failed, the first with: {errors[0]}" if errors else ""
+    raise GaveUp(f"The leading answer has {most} of {ballots} votes, but {why}.{failed}", cast)
+
+
+def _plain(answer: object) -> Hashable:
+    if isinstance(answer, str):
+        return " ".join(answer.casefold().split()).removesuffix(".")
+    return answer if isinstance(answer, int | float) else steps.as_json(answer)
+
+
+@overload
+async def map_each(
+    worker: Worker[A, B],
+    inputs: Iterable[A],
+    *,
+    limit: int = 16,
+    progress: Callable[[e.Progressed], object] | None = None,
+    done: Mapping[int, B] | None = None,
+    keep_errors: Literal[False] = False,
+) -> list[B]: ...
+@overload
+async def map_each(
+    worker: Worker[A, B],
+    inputs: Iterable[A],
+    *,
+    limit: int = 16,
+    progress: Callable[[e.Progressed], object] | None = None,
+    done: Mapping[int, B] | None = None,
+    keep_errors: Literal[True],
+) -> list[B | Exception]: ...
+async def map_each(
+    worker: Worker[A, B],
+    inputs: Iterable[A],
+    *,
+    limit: int = 16,
+    progress: Callable[[e.Progressed], object] | None = None,
+    done: Mapping[int, B] | None = None,
+    keep_errors: bool = False,
+) -> Any:
+    """The worker's result for each input, in order, with `limit` under way at a time.
+
+    All inputs are tried. If any failed it then raises `Incomplete`, unless `keep_errors` puts the
+    exception in the result's place. `done` has results that are known, by position.
+
+        summaries = await map_each(summariser, pages, limit=8)
+    """
+    if isinstance(inputs, str | bytes | set | frozenset):
+        raise UsageError(
+            f"The inputs of a map must be a list or the like, not a {type(inputs).__name__}: "
+            "results, and a resume, go by position."
+        )
+    items, results, scope = list(inputs), dict(done or {}), active()
+    missing = [number for number in range(len(items)) if number not in results]
+    total, errors = len(items), dict[int, Exception]()
+
+    def report() -> None:
+        count = len(results) + len(errors)
+        if count * 100 // total > (count - 1) * 100 // total:  # at each whole percent
+            event = e.Progressed(len(results), len(errors), total)
+            if scope:
+                scope.show(event)
+            if progress:
+                progress(event)
+
+    async def branch(number: int, item: A) -> None:
+        try:
+            results[number] = await work(worker, item)
+        except Exception as error:
+            errors[number] = error
+            raise  # so that the failure is not recorded as one that was dealt with
+        finally:
+            if number in results or number in errors:
+                report()
+
+    try:
+        await parallel(*(branch(n, items[n]) for n in missing), limit=limit)
+    except Exception as error:
+        if error not in errors.values() or (scope and scope.driver.fatal):
+            raise
+        if not keep_errors:
+            raise Incomplete(results, dict(sorted(errors.items()))) from error
+    return [errors[n] if n in errors else results[n] for n in range(total)]
