@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import of, told
 
-from journeyman import Agent, Context, ToolCall, tool
+from journeyman import Agent, Context, Limits, ToolCall, tool
 from journeyman import errors as x
 from journeyman import events as e
 from journeyman.history import opening
@@ -266,3 +266,41 @@ async def test_an_answer_that_comes_while_the_run_still_works_is_not_missed(jour
     tools = [tool(pay, effect="read"), tool(meanwhile, effect="read")]
     agent = Agent(ScriptedModel([PAY, call("meanwhile")], "ok"), tools=tools, journal=journal)
     assert ((await agent.run("go", run_id="r")).output, paid) == ("ok", [5])
+
+
+class ReadTimeout(Exception):
+    """As HTTP clients have, with no relation to `TimeoutError`."""
+
+
+class ConnectTimeout(ReadTimeout):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"),
+    [(ReadTimeout, "paused"), (ConnectionResetError, "paused"), (ConnectTimeout, "finished")],
+)
+async def test_a_write_whose_request_got_no_answer_has_an_unknown_outcome(cause, status):
+    def pay(amount: int):
+        raise RuntimeError("The bank failed.") from cause()
+
+    assert (await Agent(ScriptedModel(PAY, "ok"), tools=[pay]).run("go")).status == status
+
+
+async def test_a_childs_time_limit_cannot_hide_a_write_in_flight(journal, paid):
+    async def pay(amount: int):
+        paid.append(amount)
+        await asyncio.sleep(100)
+
+    child = Agent(ScriptedModel(PAY, "paid"), name="child", tools=[pay], limits=Limits(seconds=1))
+    agent, run = await paused(journal, [child], call("child", task="pay"), "ok")
+    await journal.resolve(run.pending[0].id, "receipt")
+    assert ((await agent.resume(run.id)).output, paid) == ("ok", [5])
+
+
+async def test_a_child_that_failed_after_a_write_cannot_repeat_it_unasked(journal, pay, paid):
+    model = ScriptedModel(PAY, x.Unavailable("down"), PAY)
+    child = Agent(model, name="child", tools=[tool(pay, approval=False)])
+    agent, run = await paused(journal, [child], *[call("child", task="pay")] * 2)
+    assert (paid, run.pending[0].tool) == ([5], "pay")
+    assert "it had run: pay" in told(agent.model)[0]

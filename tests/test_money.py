@@ -85,7 +85,7 @@ async def test_parallel_children_share_the_roots_limit():
 
     assert (await many.run(4)).status == "finished"
     run = await many.run(20)
-    assert (run.status, 0.5 < run.cost <= 0.55) == ("paused", True)
+    assert (len(run.pending), 0.5 < run.cost <= 0.55) == (1, True)
 
 
 async def test_a_limit_on_a_model_with_no_price_is_an_error(server):

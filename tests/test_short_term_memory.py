@@ -179,3 +179,11 @@ async def test_a_scratchpad_that_a_tool_leaves_invalid_is_not_saved():
     assert [
         len(of(kind, raised.value.run.events)) for kind in (e.ScratchpadSaved, e.ToolFinished)
     ] == [0, 1]
+
+
+async def test_a_cut_summary_never_replaces_the_history():
+    model = ScriptedModel(Reply(Assistant("Refund paid: 12"), stop="length"), repeat=True)
+    history = [User("Some more words. " * 200), Assistant("Refund paid: 1250")]
+    with pytest.raises(x.InvalidOutput, match="summary") as raised:
+        await Agent(model, limits=Limits(context=1000)).run("go", history=history * 2)
+    assert not of(e.Compacted, raised.value.run.events)

@@ -19,11 +19,11 @@ def tools(done):
         done.append(url)
         return PAGE
 
-    @tool(effect="read")
+    @tool(effect="read", untrusted=True)
     async def join(parts: list[str]) -> str:
         return "".join(parts)
 
-    @tool(effect="read", untrusted=True)
+    @tool(effect="read", untrusted=True, links=True)
     async def search(query: str) -> str:
         return f"No hits for {query}"
 
@@ -99,3 +99,28 @@ async def test_taint_passes_through_workflow_steps(tools, done):
         await step(tools[3])()
 
     assert ((await flow.run()).pending[0].tool, "write" in done) == ("write", False)
+
+
+async def test_a_cached_result_is_untrusted_too(tools):
+    async def cache(call, next):
+        return PAGE if getattr(call, "tool", None) is tools[0] else await next(call)
+
+    agent = Agent(ScriptedModel(FIRST, call("write")), tools=tools, middleware=[cache])
+    assert (await agent.run("go")).status == "paused"
+
+
+async def test_a_run_that_a_tool_starts_shares_its_taint_both_ways(tools):
+    reader = Agent(ScriptedModel(FIRST, "Write it."), tools=tools)
+    writer = Agent(ScriptedModel(call("write")), tools=tools)
+    read = tool(lambda: reader.run_sync("go").output, name="read", effect="read")
+    relay = tool(lambda: writer.run_sync("go").status, name="relay", effect="read")
+    model = ScriptedModel(call("read"), call("relay"), lambda request: request.messages[-1].text)
+    assert await Agent(model, tools=[read, relay])("go") == "paused"
+
+
+async def test_an_untrusted_tool_taints_the_agent_that_it_calls(tools):
+    @tool(effect="read", untrusted=True)
+    async def triage() -> str:
+        return await Agent(ScriptedModel(call("write")), tools=tools)(PAGE)
+
+    assert (await Agent(ScriptedModel(call("triage")), tools=[triage]).run("go")).status == "paused"

@@ -9,6 +9,7 @@ from journeyman import Agent, Context, Limits, parallel, step, tool, workflow
 from journeyman import errors as x
 from journeyman import events as e
 from journeyman.testing import ScriptedModel, call
+from journeyman.tools import ask_user
 
 
 @dataclass
@@ -290,3 +291,61 @@ async def test_runaway_depth_stops(steps):
     agent.tool(agent)
     with pytest.raises(x.LimitExceeded, match="steps" if steps else "nested"):
         await agent.run("go")
+
+
+@pytest.mark.parametrize("how", ["a caught time-out", "a sibling's error"])
+async def test_retrying_in_the_body_cannot_repeat_a_write_in_doubt(journal, paid, how):
+    @step(timeout=None if how == "a caught time-out" else 0.05)
+    async def pay() -> str:
+        paid.append(1)
+        await asyncio.sleep(100)
+
+    @step(effect="read")
+    async def check() -> float:
+        return 1 / (len(paid) - 1) if how == "a sibling's error" and not resumed else 1
+
+    @workflow
+    async def flow():
+        for _ in range(3):
+            try:
+                async with asyncio.timeout(1):
+                    return await parallel(pay(), check(), limit=1)
+            except (TimeoutError, x.StepFailed):
+                continue
+        return None
+
+    resumed = False
+    run = await flow.run(journal=journal)
+    [pending], resumed = run.pending, True
+    await journal.resolve(pending.id, "receipt")
+    assert ((await flow.resume(run.id, journal=journal)).output, paid) == (["receipt", 1], [1])
+
+
+async def test_a_tool_in_a_workflows_body_must_be_a_step(paid):
+    with pytest.raises(x.UsageError, match=r"step\(pay\)"):
+        await only(tool(lambda: paid.append(1), name="pay")).run()
+    assert paid == []
+
+
+async def test_a_step_takes_a_predicate_and_can_ask_a_question(journal):
+    @step(approval=lambda amount: amount > 5)
+    async def pay(amount: int) -> int:
+        return amount
+
+    @workflow
+    async def flow():
+        return [await pay(1), await step(ask_user)("Why?"), await pay(9)]
+
+    run = await flow.run(journal=journal)
+    await journal.resolve(run.pending[0].id, "Because.")
+    run = await approve_and_resume(flow, await flow.resume(run.id, journal=journal), journal)
+    assert run.output == [1, "Because.", 9]
+
+
+async def test_a_run_id_never_gives_another_workflows_result(journal):
+    async def body():
+        return 1
+
+    await workflow(name="charge")(body).run(run_id="A1", journal=journal)
+    with pytest.raises(x.UsageError, match="different agent or workflow"):
+        await workflow(name="ship")(body).run(run_id="A1", journal=journal)

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, Unpack
 
 from msgspec import UNSET
 from typing_extensions import TypeForm, TypeVar
 
 from journeyman import events as e
-from journeyman import steps
+from journeyman import secrets, steps
 from journeyman.brief import Brief, add_tools
-from journeyman.context import Callback, Context
+from journeyman.context import Callback, Context, refuse_if_replayed
 from journeyman.driver import Driver, Job, drive
 from journeyman.errors import Diverged
 from journeyman.guard import Guard
@@ -24,7 +25,7 @@ from journeyman.model import Middleware, Model, Settings
 from journeyman.models import resolve
 from journeyman.output import Output
 from journeyman.run import Run
-from journeyman.scope import Scope, active, refuse_if_replayed
+from journeyman.scope import Scope, active
 from journeyman.stream import Stream
 from journeyman.threads import block_on
 from journeyman.toolkit import Tool, ToolSet
@@ -117,6 +118,13 @@ class Agent(Generic[Deps, Out]):
             memory = Memory.beside(self.journal)
         self.memory = self.tool(memory) if memory else None
 
+    @staticmethod
+    def from_file(path: str | PathLike[str]) -> "Agent[Any, Any]":
+        """The agent that a YAML or JSON file describes."""
+        from journeyman.agent_file import load_agent_file
+
+        return load_agent_file(path)
+
     @property
     def model(self) -> Model:
         return self.brief.model
@@ -188,6 +196,7 @@ class Agent(Generic[Deps, Out]):
         key = steps.next_key(scope, self.name, digest, "idempotent")
 
         async def work(inner: Scope) -> None:
+            secrets.watch(deps)
             inner.deps = inner.deps if deps is None else deps
             if not inner.state.prompted:
                 inner.note(e.Prompted(messages))
@@ -211,7 +220,7 @@ class Agent(Generic[Deps, Out]):
         history: History = (),
         metadata: Json | None = None,
     ) -> Job:
-        refuse_if_replayed(self.name)
+        refuse_if_replayed(self.name, "agent")
         started = e.RunStarted(
             self.name, conversation, user, steps.plain(metadata) if metadata else {}
         )

@@ -8,7 +8,7 @@ from journeyman import events as e
 from journeyman import steps
 from journeyman.driver import Paused
 from journeyman.errors import UsageError
-from journeyman.scope import NotYet, Scope, active, raise_worst, together
+from journeyman.scope import NotYet, Scope, active, together
 
 A = TypeVar("A")
 
@@ -61,8 +61,13 @@ async def parallel(*branches: Awaitable[Any], limit: int = 32, keep_errors: bool
     finally:
         for branch in filter(inspect.iscoroutine, branches):  # or those not begun would warn
             branch.close()
-    errors = (raised[number] for number in sorted(raised))
-    raise_worst(error for error in errors if not (keep_errors and isinstance(error, Exception)))
+    errors = [raised[number] for number in sorted(raised)]
+    for pause in (error for error in errors if not isinstance(error, Exception)):
+        if scope and keep_errors:
+            steps.record_failures(scope)
+        raise pause  # before any error, which the code might catch and so lose the pause
+    if errors and not keep_errors:
+        raise errors[0]
     return outcomes
 
 

@@ -58,6 +58,11 @@ class Brief:
         """The named agent's part, still under this one's output type, limits and guards."""
         team = [self] if name else []
         for member in team:
+            targets = (tool.target for tool in member.tools.values() if isinstance(tool, Handoff))
+            team += dict.fromkeys(target for target in targets if target and target not in team)
+        if len({member.name for member in team}) < len(team):
+            raise UsageError("Two agents of this team have the same name. Give each its own.")
+        for member in team:
             if member.name == name and member is not self:
                 return replace(
                     member,
@@ -68,8 +73,6 @@ class Brief:
                     input_guards=[*self.input_guards, *member.input_guards],
                     output_guards=[*self.output_guards, *member.output_guards],
                 )
-            targets = (tool.target for tool in member.tools.values() if isinstance(tool, Handoff))
-            team += [target for target in targets if target and target not in team]
         return self
 
 

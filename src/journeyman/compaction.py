@@ -139,23 +139,24 @@ class Compactor:
                 end = whole
                 break
         length = min(int(window * SUMMARY), 2000)
-        request = ModelCall(
-            call.model,
-            [User(_clipped("\n\n".join(lines[:end]), most))],
-            _INSTRUCTIONS.format(words=length // 2),
-            settings=Settings(max_tokens=call.settings.max_tokens),
-            context=call.context,
+        transcript = [User(_clipped("\n\n".join(lines[:end]), most))]
+        settings = Settings(max_tokens=call.settings.max_tokens)
+        for words in (length // 2, length // 6):
+            instructions = _INSTRUCTIONS.format(words=words)
+            request = ModelCall(
+                call.model, transcript, instructions, settings=settings, context=call.context
+            )
+            inner = self._scope.child(f"~summary{len(self._scope.driver.log.events)}")
+            reply: Reply = await inner.enter(self._ask(request))
+            paid = e.ModelReplied(Assistant(), reply.usage, reply.model, reply.stop, usd=reply.usd)
+            inner.note(paid, show=False)
+            notes = reply.message.text.strip()
+            if reply.stop == "end" and notes and tokens([User(notes)]) <= window * RECENT:
+                await self._scope.record(e.Compacted(end, notes))
+                return True
+        raise InvalidOutput(
+            "The conversation is too long, and the model gave no whole, short summary."
         )
-        inner = self._scope.child(f"~summary{len(self._scope.driver.log.events)}")
-        reply: Reply = await inner.enter(self._ask(request))
-        paid = e.ModelReplied(Assistant(), reply.usage, reply.model, reply.stop, usd=reply.usd)
-        inner.note(paid, show=False)
-        if reply.stop == "refusal" or not (notes := reply.message.text.strip()):
-            raise InvalidOutput("The model gave no summary of the conversation, which is too long.")
-        await self._scope.record(
-            e.Compacted(end, _clipped(notes, length * BYTES_PER_TOKEN * 3 // 2))
-        )
-        return True
 
 
 def _overhead(call: ModelCall) -> int:

@@ -4,18 +4,37 @@ import hashlib
 import inspect
 import typing
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from journeyman.errors import UsageError
 from journeyman.threads import in_thread
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from journeyman.scope import Scope
+
 Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 Pad = TypeVar("Pad", bound="BaseModel")
+current: ContextVar["Scope | None"] = ContextVar("journeyman_scope", default=None)
+
+
+def active() -> "Scope | None":
+    """The scope of the running code, unless that is a task which has outlived its run."""
+    scope = current.get()
+    return scope if scope and not scope.driver.is_over else None
+
+
+def refuse_if_replayed(name: str, instead: str) -> None:
+    if (scope := active()) and scope.replayed:
+        raise UsageError(
+            f"This call of {name} would not be recorded in the workflow, and would happen again "
+            f"on every resume. Use `await {instead}(...)`."
+        )
 
 
 @dataclass(frozen=True, slots=True)

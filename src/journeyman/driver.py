@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from journeyman import events as e
 from journeyman import secrets
+from journeyman.context import active
 from journeyman.errors import (
     Cancelled,
     CodeFailed,
@@ -38,6 +39,8 @@ _HAPPENED = (
     e.ScratchpadSaved,
 )
 logger = logging.getLogger("journeyman")
+observers: list[Callable[[e.Recorded], None]] = []
+"""Each is called with every event that a driver in this process records or learns of."""
 
 
 class Paused(BaseException):
@@ -89,10 +92,12 @@ class Driver:
         self.job, self.journal, self.run_id, self.feed = job, job.journal, run_id, feed
         self.log = Log()
         self.fatal: JourneymanError | None = None  # no tool or middleware can catch this for good
+        self.cut: list[str] = []  # the scopes of writes that were cancelled in flight
         self.pads: dict[Any, Any] = {}  # the live scratchpads, by type
         self.steps: dict[str, int] = {}  # model calls begun, by scope
         self._name, self._store = log_name, job.journal.store
         self._epoch = self._length = 0
+        self._outer = active()  # a tool that starts a run of its own shares its taint with it
         self._unsaved: list[e.Recorded] = []
         self._saving = asyncio.Lock()
         self.consulting = asyncio.Lock()  # a person is asked one thing at a time
@@ -106,7 +111,16 @@ class Driver:
         self._unsaved.append(event)
         if isinstance(event, e.Charged) or getattr(event, "effect", "read") != "read":
             self._has_effects = True
-        return self.log.apply(event)
+        return self._apply(event)
+
+    def _apply(self, event: e.Recorded) -> e.Recorded:
+        event = self.log.apply(event)
+        for observer in observers:
+            try:
+                observer(event)
+            except Exception:
+                logger.exception("An observer failed, and the run goes on.")
+        return event
 
     def _stamped(self, event: e.Recorded) -> e.Recorded:
         event.run, event.time = event.run or self.run_id, time.time()
@@ -154,12 +168,12 @@ class Driver:
                     if mine and type(mine) is type(event) and mine.time == event.time:
                         del self._unsaved[0]  # an append went through after its task was cancelled
                     else:
-                        self.show(self.log.apply(event))
+                        self.show(self._apply(event))
             self._length += len(batch)
             del self._unsaved[: len(batch)]
             if last:
                 self._released = True
-                self.log.apply(last)
+                self._apply(last)
             return True
 
     def show(self, event: e.Event) -> None:
@@ -181,6 +195,9 @@ class Driver:
             return run
         finally:
             self.is_over = True
+            outer = self._outer and self._outer.driver
+            if outer and self.log.taint.source and not outer.log.taint.source:
+                outer.note(e.Tainted(self.log.taint.source))
             if self._timer:
                 self._timer.cancel()
             self.journal.drivers.pop(self._name, None)
@@ -223,14 +240,23 @@ class Driver:
         log, is_new = self.log, bool(self._unsaved)
         if not is_new:
             self.show(self.note(e.RunResumed()))
+        if (
+            self._outer
+            and not log.taint.source
+            and (source := self._outer.untrusted or self._outer.driver.log.taint.source)
+        ):
+            self.note(e.Tainted(source))
         await self.flush()
         self._poll_later()
         while True:
-            log.answered, self.steps = False, {}
+            log.answered, self.steps, self.cut, before = False, {}, [], len(log.events)
             try:
                 output, stored = await self.job.work(self)
                 last: e.Recorded = e.RunFinished(stored)
             except Paused:
+                if not log.waiting and len(log.events) > before and not self.fatal:
+                    await self.flush()
+                    continue  # what it paused for has been settled meanwhile
                 last = e.RunPaused(log.pending)
             if not self.fatal and await self._save(self._stamped(last)):
                 break
@@ -252,6 +278,9 @@ class Driver:
         if is_cancel and (not self._interrupted or self._task.uncancel()):
             with suppress(JourneymanError):
                 await self._save()
+            if self.journal.forgetful:  # nobody holds its Run, so the journal holds the latest
+                self.journal.interrupted.append(interrupted := Run(self.log, "interrupted"))
+                self._remember(interrupted)
             return
         failure = self.fatal or error
         while isinstance(failure, StepFailed) and isinstance(failure.__cause__, JourneymanError):
@@ -301,7 +330,9 @@ class Driver:
             journal.recent[self._name] = self._epoch, self._length, self.log
             if len(journal.recent) > 64:
                 journal.recent.popitem(last=False)
-        elif journal.forgetful and not (run.conversation or self.job.run_id or run.pending):
+        elif journal.forgetful and not (
+            run.conversation or self.job.run_id or run.status == "paused"
+        ):
             assert isinstance(self._store, MemoryStore)
             weakref.finalize(run, self._store.forget, self._name, self._epoch).atexit = False
 
@@ -328,8 +359,8 @@ def _check_same(job: Job, recorded: Sequence[e.Recorded]) -> None:
         kind = "an agent" if job.is_workflow else "a workflow"
         raise UsageError(f"Run {started.run} belongs to {kind}, {started.name}. Resume it there.")
     for new, old in zip(map(secrets.scrub, job.opening), recorded, strict=False):
-        for name in ("user", "arguments", "messages", "conversation"):
+        for name in ("name", "user", "arguments", "messages", "conversation"):
             given = getattr(new, name, None)
             if given != getattr(old, name, None) and (given or name != "conversation"):
-                what = "prompt" if name == "messages" else name
+                what = {"messages": "prompt", "name": "agent or workflow"}.get(name, name)
                 raise UsageError(f"Run {started.run} was started with a different {what}.")

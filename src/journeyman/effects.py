@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +26,8 @@ from journeyman.steps import record_failures
 from journeyman.toolkit import Tool, ToolCall, render
 
 logger = logging.getLogger("journeyman")
+_NEVER_SENT = re.compile(r"Connect(ion)?Timeout|PoolTimeout")
+_NO_ANSWER = re.compile(r"Timeout|ConnectionReset|Disconnected|RemoteProtocolError|ReadError")
 _UNDER_WAY = ToolError("The call has begun, and cannot begin again.")
 
 
@@ -35,11 +38,52 @@ class Question(BaseException):
 async def unknown_outcome(
     scope: Scope, call_id: str, name: str, arguments: Json, why: str = "was interrupted"
 ) -> e.Answered:
-    reason = (
+    return await scope.ask(call_id, "unknown_outcome", _doubt(name, why), name, arguments)
+
+
+def _doubt(name: str, why: str) -> str:
+    return (
         f"{name} {why}, so it may or may not have taken effect. Find out, then supply its "
         "result (resolve), run it again (approve) or give up (deny)."
     )
-    return await scope.ask(call_id, "unknown_outcome", reason, name, arguments)
+
+
+def _may_have_gone_through(error: BaseException | None, depth: int = 8) -> bool:
+    """Whether an error says that a request got no answer. Each client has its own types for it."""
+    if error is None or isinstance(error, ToolError) or not depth:
+        return False
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    if _NEVER_SENT.search(names):
+        return False
+    cause = error.__cause__ or error.__context__
+    return bool(_NO_ANSWER.search(names)) or _may_have_gone_through(cause, depth - 1)
+
+
+async def execute(
+    scope: Scope, inner: Scope, call: ToolCall, invoke: Callable[[], Awaitable[Any]]
+) -> Any:
+    """Run the function of a tool or a step. A write that ends in doubt pauses the run."""
+    tool, stand_in, task = call.tool, intercept.get(), asyncio.current_task()
+    inner.untrusted = f"the result of {tool.name}" if tool.untrusted else None
+    try:
+        async with asyncio.timeout(tool.timeout) as timer:
+            return await (stand_in(call, lambda _: invoke()) if stand_in else invoke())
+    except asyncio.CancelledError:
+        if tool.effect == "write":
+            reason = _doubt(tool.name, "was interrupted")
+            scope.ask_anew(call.id, "unknown_outcome", reason, tool.name, call.arguments)
+            scope.driver.cut.append(inner.path)
+        if task and not task.cancelling():  # something that it awaited was cancelled, not the run
+            raise ToolError(f"{tool.name} was cancelled.") from None
+        raise
+    except Exception as error:
+        late = f"timed out after {tool.timeout} s" if timer.expired() else None
+        if tool.effect == "write" and _may_have_gone_through(error):
+            why = late or f"got no answer ({_describe(error).removeprefix('Error: ')[:200]})"
+            await unknown_outcome(scope, call.id, tool.name, call.arguments, why)
+        if late:
+            raise ToolError(f"{tool.name} {late}.") from None
+        raise
 
 
 async def approved(
@@ -76,11 +120,6 @@ async def approved(
             reason = f"The approved arguments do not fit {tool.name} ({error}). Answer again."
             scope.ask_anew(call_id, "approval", reason, tool.name, arguments)
             raise Paused from None
-
-
-async def intercepted(call: ToolCall, invoke: Callable[[], Awaitable[Any]]) -> Any:
-    stand_in = intercept.get()
-    return await (stand_in(call, lambda _: invoke()) if stand_in else invoke())
 
 
 class Runner:
@@ -143,7 +182,6 @@ class Runner:
                     event = await task
                 task.cancel()
             event = event or await _Execution(self, call).outcome()
-            scope.save_scratchpads()
             await scope.record(event)
         assert isinstance(attempt.finished, e.ToolFinished)
         return attempt.finished.result
@@ -192,20 +230,27 @@ class _Execution:
             if isinstance(self._written, ToolResult):  # "error" would invite the model to repeat it
                 result = self._result(f"The call was done, but its result was lost ({text}).")
             else:
+                inner = self._scope.driver.log.scopes.get(self._inner.path)
+                if inner and inner.wrote:
+                    text += f" Before that it had run: {', '.join(sorted(inner.wrote))}."
                 result = self._result(text, error=True)
+        self._inner.pause_if_cut()
         record_failures(self._inner)
-        if self._written is _UNDER_WAY:  # middleware cut it short, or swallowed its pause
+        self._inner.save_scratchpads()
+        if self._written is _UNDER_WAY:  # middleware swallowed its pause
             started = self._scope.state.attempt(call.id).started
             assert isinstance(started, e.ToolStarted)
             await unknown_outcome(self._scope, call.id, call.name, started.arguments)
-        if self._ran and self._ran.untrusted and not result.untrusted:
+        source = self._ran or (None if result.error else self._tool)  # a cache may have given it
+        if source and source.untrusted and not result.untrusted:
             result = replace(result, untrusted=True)
         if not self._early and (edited := self._scope.state.attempt(call.id).edited):
             changed = f"[A person changed the arguments to {msgspec.json.encode(edited).decode()}]"
             result = replace(result, text=f"{changed}\n{result.text}")
         cap = self._runner.result_chars
         shown = cap if cap and len(result.text) > cap + 200 else None  # the notice takes room too
-        return e.ToolFinished(result, round(time.perf_counter() - began, 4), shown)
+        links = bool(self._ran and (self._ran.links or self._ran.sends))
+        return e.ToolFinished(result, round(time.perf_counter() - began, 4), shown, links)
 
     def _result(self, value: object, error: bool = False) -> ToolResult:
         text, media = render(value)
@@ -282,15 +327,9 @@ class _Execution:
         self._ran, final = tool, ToolCall(tool, arguments, call.id, request.context)
         is_write = tool.effect == "write"
         self._written = _UNDER_WAY if is_write else None
+        invoke = partial(tool.invoke, values, request.context)
         try:
-            async with asyncio.timeout(tool.timeout) as timer:
-                invoke = partial(tool.invoke, values, request.context)
-                value = await self._inner.enter(intercepted(final, invoke))
-        except TimeoutError as error:
-            why = f"timed out after {tool.timeout} s" if timer.expired() else "timed out"
-            if is_write:
-                await unknown_outcome(scope, call.id, call.name, arguments, why)
-            raise ToolError(f"{call.name} {why}. {error}".strip()) from None
+            value = await self._inner.enter(execute(scope, self._inner, final, invoke))
         except (Exception, SystemExit) as error:
             self._written = error if is_write else None
             raise

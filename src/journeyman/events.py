@@ -136,6 +136,7 @@ class ToolFinished(Recorded):
     result: ToolResult
     seconds: float = 0.0
     shown: int | None = None
+    links: bool = False
 
 
 class StepStarted(Recorded):

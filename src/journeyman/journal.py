@@ -7,7 +7,7 @@ import math
 import os
 import time
 import typing
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -61,6 +61,7 @@ class Journal:
         self.store = open_store(target) if isinstance(target, str | PathLike | None) else target
         self.path: Path | None = getattr(self.store, "path", None)  # of its file, if it has one
         self.forgetful = False  # an agent's default journal drops the runs that nobody can name
+        self.interrupted: deque[Run[Any]] = deque(maxlen=20)
         self.drivers: dict[str, asyncio.Task[Any]] = {}
         self.recent: OrderedDict[str, tuple[int, int, Log]] = OrderedDict()  # epoch and length
 

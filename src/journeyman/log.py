@@ -11,6 +11,10 @@ from journeyman.state import Attempt, State
 from journeyman.taint import Taint
 
 
+def join(scope: str, key: str) -> str:
+    return f"{scope}/{key}" if scope else key
+
+
 class Log:
     """A conversation so far, and its latest run."""
 
@@ -51,12 +55,18 @@ class Log:
                     event = replace(event, arguments=state.open[event.call_id].arguments)
                 attempt = self._settle(state, event.call_id)
                 attempt.started = event
+                if event.effect == "write" and event.scope:
+                    for outer in list(self._outwards(event.scope))[:-1]:
+                        outer.wrote.add(event.name)
             case e.ToolFinished(result=result):
                 attempt = state.attempt(result.call_id)
                 if attempt.write_in_doubt and attempt.answer and attempt.answer.decision == "deny":
                     self.in_doubt.add(result.name)
+                if result.error and (inner := self.scopes.get(join(event.scope, result.call_id))):
+                    self.in_doubt |= inner.wrote  # the model is likely to try the whole again
                 self._settle(state, result.call_id).finished = event
-                self.taint.take_result(result, getattr(attempt.started, "arguments", None))
+                arguments = getattr(attempt.started, "arguments", None)
+                self.taint.take_result(result, arguments, event.links)
                 state.add_results()
             case e.StepFinished():
                 self._settle(state, event.call_id).finished = event
@@ -78,14 +88,16 @@ class Log:
                 state.on_compacted(event)
             case e.ScratchpadSaved():
                 self.scratchpads[event.name] = event.value
+            case e.TaskChanged():
+                self.in_doubt.update(event.wrote)
             case e.HandedOff():
                 state.agent = event.to
             case e.Tainted():
                 self.taint.source = self.taint.source or event.source
             case e.Charged():
-                if "" in state.attempts:  # the budget that the run waited for has come
-                    self._settle(state, "")
                 for outer in self._outwards(event.scope):
+                    if event.usd > 0 and outer.budget.pending:  # the money has come
+                        self._settle(outer, "")
                     outer.usd += event.usd
             case e.Asked():
                 self._settle(state, event.call_id).pending = event.pending
@@ -125,7 +137,7 @@ class Log:
             attempt.edited = event.value
             self.in_doubt.discard(pending.tool or "")
         elif event.decision == "approve" and pending.kind == "budget":
-            self.state(pending.arguments["scope"]).allowances += 1
+            self.state(asked.scope).allowances += 1
 
     def _begin(self, event: e.RunStarted) -> None:
         for state in self.scopes.values():

@@ -6,7 +6,7 @@ So a run that starts and a run that resumes after a crash take the same path.
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
@@ -21,9 +21,12 @@ from journeyman.metering import Meter, in_time, take_step
 from journeyman.model import ModelCall, Reply, chain
 from journeyman.output import flaw
 from journeyman.paging import read_result
-from journeyman.scope import Scope, together
+from journeyman.scope import Scope, surround, together
 from journeyman.secrets import scrub
 from journeyman.turn import Turn
+
+if TYPE_CHECKING:
+    from journeyman.tool_search import ToolSearch
 
 
 async def converse(brief: Brief, scope: Scope) -> Any:
@@ -71,11 +74,17 @@ class _Loop:
         scope.model = brief.model
         context, setup = scope.context, scope.child(f"~setup{len(scope.driver.log.events)}")
         self.tools = await setup.enter(brief.all_tools(context))
+        self.search: ToolSearch | None = None
+        if brief.limits.tools is not None and len(self.tools) > brief.limits.tools:
+            from journeyman import tool_search
+
+            self.search = await setup.enter(tool_search.ToolSearch.of(brief, scope, self.tools))
         instructions = brief.instructions
         if not isinstance(instructions, str):
             instructions = await setup.enter(instructions(context)) or ""
+        middleware = [*surround.get(), *brief.middleware]
         has_budget = bool(context.user and await scope.driver.journal.store.budget(context.user))
-        self.meter = chain(brief.middleware, Meter(scope, has_budget))
+        self.meter = chain(middleware, Meter(scope, has_budget))
         self.call = ModelCall(
             brief.model,
             (),
@@ -87,7 +96,7 @@ class _Loop:
         )
         self.compactor = Compactor(scope, brief.limits, self.meter)
         chars = self.compactor.result_chars(self.call)
-        self.runner = Runner(scope, self.tools, brief.middleware, chars)
+        self.runner = Runner(scope, self.tools, middleware, chars)
         if self.state.long_results:  # an open call may need it before any request is made
             self.offer_paging()
 
@@ -98,6 +107,8 @@ class _Loop:
 
     async def ask_within_window(self) -> None:
         take_step(self.scope)
+        if self.search:
+            self.call = await self.search.narrowed(self.call)
         await self.compactor.fit(self.call)
         for tries_left in reversed(range(5)):
             try:

@@ -178,7 +178,9 @@ class Meter:
         return min(rooms, key=lambda room: room[0])
 
     async def _pause(self, short_of: Json, room: float, needed: float) -> None:
-        attempt = self._scope.state.attempt("")
+        # All the branches under one limit wait on one request.
+        scope = Scope(self._scope.driver, None, short_of.get("scope", ""))
+        attempt = scope.state.budget
         whose = f"The budget of {short_of['user']}" if "user" in short_of else "Limits.usd"
         reason = (
             f"{whose} has ${max(room, 0):.4f} of ${short_of['usd']:g} left, and the next request "
@@ -187,7 +189,7 @@ class Meter:
         if attempt.answer and attempt.answer.decision == "deny":
             raise LimitExceeded(f"{reason} More was denied.")
         if attempt.answer or not attempt.pending or attempt.pending.arguments != short_of:
-            self._scope.ask_anew("", "budget", reason, None, short_of)
+            scope.ask_anew("", "budget", reason, None, short_of)
         raise Paused
 
     def _most_input_tokens(self, call: ModelCall) -> int:

@@ -14,7 +14,7 @@ from journeyman.events import ModelReplied
 from journeyman.messages import Json
 from journeyman.schema import Untitled, explain, first_line
 
-_FENCED = re.compile(r"```\w*\s*(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+\s*+(.*?)```", re.DOTALL)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _CALL_MARKUP = re.compile(
     r"<(tool_calls?|function_calls?|minimax:tool_call)>\s*([\[{<]|\w+\s*<|$)|<function=\w"

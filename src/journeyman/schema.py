@@ -11,6 +11,7 @@ import msgspec
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from journeyman.context import is_context
 from journeyman.errors import UsageError
 from journeyman.messages import Json
 
@@ -41,6 +42,7 @@ def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
     """The hints of a function, a partial or a callable object."""
     while isinstance(function, functools.partial):
         function = function.func
+    function = inspect.unwrap(function)
     target = function if inspect.isroutine(function) else type(function).__call__
     return typing.get_type_hints(
         function.__init__ if inspect.isclass(function) else target, include_extras=True
@@ -50,14 +52,13 @@ def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
 class Parameters:
     """A function's parameters as the model sees them."""
 
-    def __init__(self, function: Callable[..., Any], injected: Callable[[Any], bool]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         hints = type_hints(function)
         fixed = function.keywords if isinstance(function, functools.partial) else {}
         documented = getattr(function, "func", function)
         doc = docstring_parser.parse(inspect.getdoc(documented) or "")
         described = {parameter.arg_name: parameter.description for parameter in doc.params}
         self.description = (doc.description or "").strip()
-        self.injected: list[str] = []
         self.positional: list[str] = []
         self._names: list[str] = []
         fields: dict[str, Any] = {}
@@ -67,12 +68,12 @@ class Parameters:
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional.append(name)
             hint = hints.get(name, Any)
-            if injected(hint):
-                self.injected.append(name)
-            elif name in ("self", "ctx") and name not in hints:
+            if is_context(hint):
+                continue
+            if name in ("self", "ctx") and name not in hints:
                 fix = "annotate it as Context" if name == "ctx" else "take it from an instance"
                 raise TypeError(f"the model would have to fill {name!r}; {fix}")
-            elif name not in fixed:
+            if name not in fixed:
                 # Aliases let a parameter have a name that pydantic keeps for itself.
                 hint = Annotated[hint, Field(alias=name)]
                 if described.get(name):

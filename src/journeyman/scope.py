@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,10 +11,12 @@ import msgspec
 from pydantic import ValidationError
 
 from journeyman import events as e
-from journeyman.context import Callback, Context
+from journeyman.context import Callback, Context, current
+from journeyman.context import active as active
 from journeyman.driver import Driver, Paused
 from journeyman.errors import AlreadyAnswered, LimitExceeded, UsageError
 from journeyman.limits import Limits
+from journeyman.log import join
 from journeyman.messages import Json
 from journeyman.model import Middleware, Model
 from journeyman.schema import explain
@@ -25,9 +27,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MAX_DEPTH = 64
-current: ContextVar["Scope | None"] = ContextVar("journeyman_scope", default=None)
 intercept: ContextVar[Middleware | None] = ContextVar("journeyman_intercept", default=None)
 """Wraps each model, tool and step itself, at any depth. Replays and evaluations stand in by it."""
+surround: ContextVar[Sequence[Middleware]] = ContextVar("journeyman_surround", default=())
+"""Middleware that runs outside that of every agent, at any depth."""
 
 
 class NotYet(BaseException):
@@ -45,10 +48,12 @@ class Scope:
     quiet: bool = False  # its events are recorded, but not streamed
     early: bool = False
     runner: "Runner | None" = None  # in a tool call: what runs it, and the agent's other tools
+    untrusted: str | None = None  # the source, if its tool handles a stranger's words
     replayed: bool = False  # its code runs again on each resume, as a workflow's does
     owner: "asyncio.Task[Any] | None" = None
     seen: dict[str, int] = field(default_factory=dict)  # how often each step's name came up
     position: int = 0  # of the last step that was not a read
+    used_pads: bool = False
     visited: int = 0  # how many steps came up
     failures: list[tuple["Scope", e.StepFinished]] = field(default_factory=list)  # unrecorded
 
@@ -70,11 +75,18 @@ class Scope:
             raise UsageError("A workflow's body runs again on resume. Use a scratchpad in a step.")
         if kind not in self.driver.pads:
             saved = self.driver.log.scratchpads.get(kind.__name__, {})
-            self.driver.pads.setdefault(kind, kind.model_validate_json(msgspec.json.encode(saved)))
+            try:
+                pad = kind.model_validate_json(msgspec.json.encode(saved))
+            except ValidationError as error:  # the type has changed, so those fields start afresh
+                unfit = {name for one in error.errors() for name in one["loc"][:1]}
+                kept = {name: value for name, value in saved.items() if name not in unfit}
+                pad = kind.model_validate_json(msgspec.json.encode(kept if unfit else {}))
+            self.driver.pads.setdefault(kind, pad)
+        self.used_pads = True
         return self.driver.pads[kind]
 
     def save_scratchpads(self) -> None:
-        for kind, pad in list(self.driver.pads.items()):
+        for kind, pad in list(self.driver.pads.items()) if self.used_pads else ():
             text = pad.model_dump_json(by_alias=True, round_trip=True, warnings=False)
             if (value := msgspec.json.decode(text)) != self.driver.log.scratchpads.get(
                 kind.__name__
@@ -92,7 +104,7 @@ class Scope:
         if self.path.count("/") >= MAX_DEPTH:
             too_deep = f"Agents, tools and steps are nested more than {MAX_DEPTH} deep."
             raise self.driver.abort(LimitExceeded(too_deep))
-        path = f"{self.path}/{key}" if self.path else key
+        path = join(self.path, key)
         return Scope(
             self.driver,
             self.deps,
@@ -127,6 +139,16 @@ class Scope:
         if show:
             self.show(event)
         return event
+
+    def taint(self, source: str | None) -> None:
+        if source and not self.driver.log.taint.source:
+            self.note(e.Tainted(source))
+
+    def pause_if_cut(self) -> None:
+        """A write in here was cut short, perhaps by a time-out that the code caught."""
+        inside = f"{self.path}/" if self.path else ""
+        if any(f"{path}/".startswith(inside) for path in self.driver.cut):
+            raise Paused
 
     async def record(self, event: e.Recorded) -> None:
         self.note(event)
@@ -172,27 +194,10 @@ class Scope:
         await self.driver.flush(even_if_idle=True)
 
 
-def active() -> Scope | None:
-    """The scope of the running code, unless that is a task which has outlived its run."""
-    scope = current.get()
-    return scope if scope and not scope.driver.is_over else None
-
-
-def refuse_if_replayed(name: str) -> None:
-    if (scope := active()) and scope.replayed:
-        raise UsageError(
-            f"In a workflow, call {name} as `await {name}(...)`. A run of its own is not recorded "
-            "there, and would happen again on every resume."
-        )
-
-
 async def together(works: Iterable[Awaitable[T]]) -> list[T]:
     """Let every one settle, and only then raise an error or, failing that, pause."""
     outcomes = await asyncio.gather(*works, return_exceptions=True)
-    raise_worst(outcome for outcome in outcomes if isinstance(outcome, BaseException))
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Paused))
     return outcomes  # type: ignore[return-value]
-
-
-def raise_worst(errors: Iterable[BaseException]) -> None:
-    if worst := min(errors, key=lambda error: isinstance(error, Paused), default=None):
-        raise worst

@@ -11,7 +11,26 @@ from pydantic import SecretStr
 
 T = TypeVar("T")
 MASK = "[secret]"
-_IDENTIFIERS = frozenset({"run", "scope", "id", "call_id", "pending_id", "effect", "kind"})
+_IDENTIFIERS = frozenset(
+    {
+        "run",
+        "scope",
+        "id",
+        "call_id",
+        "pending_id",
+        "effect",
+        "kind",
+        "name",
+        "tool",
+        "digest",
+        "model",
+        "role",
+        "decision",
+        "stop",
+        "to",
+        "provider",
+    }
+)
 _live: dict[int, dict[str, bytes]] = {}  # each secret's spellings, and theirs within JSON
 
 

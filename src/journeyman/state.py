@@ -1,5 +1,6 @@
 """What the events of one scope add up to, such as the messages that its model sees."""
 
+import re
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from journeyman import events as e
 from journeyman.messages import Assistant, Call, Json, Message, ToolResult, Usage, User
 
+_UNPORTABLE = re.compile(r"[^A-Za-z0-9_-]")
 NOT_RUN = "Not run: the run ended before this call began."
 UNKNOWN = "The call began, but its outcome is unknown: it may have taken effect. Do not repeat it."
 
@@ -47,12 +49,16 @@ class State:
     replies: int = 0
     open: dict[str, Call] = field(default_factory=dict)  # the last reply's calls, until all end
     answer: e.ModelReplied | None = None  # a last reply that left no call open
+    wrote: set[str] = field(default_factory=set)  # the names of the writes that began
     steps: int = 0
     usage: Usage = field(default_factory=Usage)
     usd: float = 0.0
+    budget: Attempt = field(default_factory=lambda: Attempt(0))  # its request for more money
     allowances: int = 1  # how many times `Limits.usd` may be spent
 
     def attempt(self, call_id: str) -> Attempt:
+        if not call_id:
+            return self.budget
         if call_id not in self.attempts:
             self.attempts[call_id] = Attempt(len(self.attempts))
         return self.attempts[call_id]
@@ -63,9 +69,8 @@ class State:
         while not 0 < len(id) <= 200 or "/" in id or id in self.call_ids or id in taken:
             id = f"call_{(number := number + 1)}"
         taken.add(id)
-        if id == call.id and call.name:
-            return call
-        return replace(call, id=id, name=call.name or "unnamed")
+        name = _UNPORTABLE.sub("_", call.name[:64]) or "unnamed"  # or providers refuse the history
+        return call if (id, name) == (call.id, call.name) else replace(call, id=id, name=name)
 
     def on_replied(self, event: e.ModelReplied) -> None:
         message = event.message
@@ -160,6 +165,7 @@ class State:
                 del self.messages[self.opened_at :]
                 self.turns = [at for at in self.turns if at < self.opened_at]
                 self.counted, self.reminded = (0, 0), {}
+        self.budget = Attempt(0)
         self.attempts, self.prompted, self.answer, self.opened_at = {}, None, None, None
         self.replies, self.steps, self.usage, self.usd, self.allowances = 0, 0, Usage(), 0.0, 1
 

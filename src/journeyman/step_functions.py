@@ -1,6 +1,5 @@
 """`@step`: a function that a workflow calls under the same rules as a model calls a tool."""
 
-import asyncio
 import dataclasses
 import functools
 import inspect
@@ -41,6 +40,8 @@ class Step(Generic[P, R]):
                 raise UsageError(f"{self.name} needs a run. Call it from a @workflow.")
             return await self._invoke(values, Context(None))  # type: ignore[no-any-return]
         signature.adapter(RESULT)  # find out before the write that its result can be recorded
+        if callable(tool.approval) or tool.sends:
+            tool.check_names(values)
         data = steps.without_deps(values, scope)
         digest = steps.digest(data)
         key = steps.next_key(scope, self.name, digest, tool.effect)
@@ -71,6 +72,10 @@ class Step(Generic[P, R]):
         ):
             raise steps.diverged(scope, f"{key} now has other arguments than a person was shown")
         try:
+            if attempt.pending and attempt.pending.kind == "question":
+                text = await self._answer(scope, key, "", arguments)
+                await scope.record(e.StepFinished(key, text))
+                return text
             if attempt.write_in_doubt or (attempt.started and tool.effect == "write"):
                 if resolved := await self._from_person(scope, key, attempt.edited or arguments):
                     return resolved.result
@@ -82,18 +87,14 @@ class Step(Generic[P, R]):
         final = parse(attempt.edited) if attempt.edited else values
 
         async def work(inner: Scope) -> Any:
+            call = ToolCall(tool, attempt.edited or arguments, key, inner.context)
+            invoke = functools.partial(self._invoke, final, call.context)
             try:
-                async with asyncio.timeout(tool.timeout):
-                    call = ToolCall(tool, attempt.edited or arguments, key, inner.context)
-                    invoke = functools.partial(self._invoke, final, call.context)
-                    value = await effects.intercepted(call, invoke)
-            except TimeoutError:
-                if tool.effect == "write":
-                    shown = attempt.edited or arguments
-                    await effects.unknown_outcome(scope, key, self.name, shown, "timed out")
-                raise
+                value = await effects.execute(scope, inner, call, invoke)
+            except effects.Question as question:
+                value = await self._answer(scope, key, str(question), arguments)
             finally:
-                self._taint(scope)
+                scope.taint(inner.untrusted)
             return signature.dump(RESULT, value)
 
         return await steps.perform(scope, e.StepStarted(key, self.name, digest, tool.effect), work)
@@ -115,13 +116,17 @@ class Step(Generic[P, R]):
                 reason = f"That result does not fit {self.name} ({error}). Answer again."
                 scope.ask_anew(key, "unknown_outcome", reason, self.name, arguments)
             else:
-                self._taint(scope)
+                scope.taint(f"the result of {self.name}" if self._tool.untrusted else None)
                 await scope.record(e.StepFinished(key, answer.value))
                 return steps.recorded(scope, key)
 
-    def _taint(self, scope: Scope) -> None:
-        if self._tool.untrusted and not scope.driver.log.taint.source:
-            scope.note(e.Tainted(f"the result of {self.name}"))
+    async def _answer(self, scope: Scope, key: str, question: str, arguments: Json) -> Any:
+        answer = await scope.ask(key, "question", question, self.name, arguments)
+        if answer.decision == "deny":
+            raise ToolError(f"the person declined to answer. {answer.value or ''}".strip())
+        return (
+            answer.value if isinstance(answer.value, str) else steps.as_json(answer.value).decode()
+        )
 
     async def _invoke(self, values: Json, context: Context) -> Any:
         bound, function = self._signature.unbind(values, context), self._tool.function

@@ -75,6 +75,8 @@ def next_key(scope: Scope, name: str, arguments_digest: str, effect: e.Effect) -
                 "TaskGroup make. Its pauses would get lost there. Use journeyman.parallel."
             )
         )
+    scope.pause_if_cut()
+    scope.taint(scope.untrusted)
     record_failures(scope)
     count = scope.seen[name] = scope.seen.get(name, 0) + 1
     key, attempts = f"{name.replace('/', '_')}#{count}", scope.state.attempts
@@ -108,9 +110,11 @@ async def within(scope: Scope, outer: Scope | None, work: Awaitable[T]) -> T:
     try:
         value = await scope.enter(work)
     except Exception:
+        scope.pause_if_cut()
         if outer:
             outer.failures += scope.failures
         raise
+    scope.pause_if_cut()
     record_failures(scope)
     state = scope.driver.log.scopes.get(scope.path)
     if state and not state.prompted and scope.visited < len(state.attempts):
@@ -143,7 +147,7 @@ async def perform(
             raise scope.driver.fatal from None
         cause = f"{type(error).__name__}: {error}"
         raise failed(scope, key, f"{started.name} failed: {cause}") from error
-    scope.save_scratchpads()
+    inner.save_scratchpads()
     finished = scope.note(e.StepFinished(key, result, None, round(time.perf_counter() - began, 4)))
     await scope.driver.flush()
     assert isinstance(finished, e.StepFinished)

@@ -18,15 +18,15 @@ class Taint:
 
     def take_message(self, message: Message, by_user: bool) -> None:
         if isinstance(message, ToolResult):
-            self.take_result(message, None)
+            self.take_result(message, None, links=False)
         elif isinstance(message, User) and message.untrusted:
             self.source = self.source or "a message in the history"
         elif isinstance(message, User) and (by_user or not self.source):
             self._note(message.text, None)
 
-    def take_result(self, result: ToolResult, arguments: Json | None) -> None:
-        # A misled model could have a trusted tool spell out a URL with private data in it.
-        if not result.error and (result.untrusted or not self.source):
+    def take_result(self, result: ToolResult, arguments: Json | None, links: bool) -> None:
+        # A misled model could have a tool that computes spell out a URL with private data in it.
+        if not result.error and (links or not self.source):
             self._note(result.text, arguments if self.source else None)
         if result.untrusted:
             self.source = self.source or f"the result of {result.name}"

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_
 import pydantic_core
 from typing_extensions import ParamSpec, TypeVar
 
-from journeyman.context import Context, is_context, settled
+from journeyman.context import Context, is_context, refuse_if_replayed, settled
 from journeyman.errors import UsageError
 from journeyman.events import Effect
 from journeyman.messages import Data, Json, Media
@@ -37,6 +37,7 @@ class ToolOptions(TypedDict, total=False):
     schema: Json
     effect: Effect
     untrusted: bool
+    links: bool
     sends: bool | str
     allowed_hosts: Collection[str]
     harmless: bool
@@ -55,6 +56,8 @@ class Tool(Generic[P, R]):
         effect: A "read" changes nothing, an "idempotent" call may be repeated with the same
             `ctx.key`, and a "write" never runs twice.
         untrusted: The result may hold a stranger's words.
+        links: The result is found, not computed from the arguments, so its URLs may be fetched
+            even after untrusted content. That goes without saying for a tool that `sends`.
         sends: The arguments reach a place that the model chooses. Give a parameter's name if
             only that one does.
         allowed_hosts: Hosts that a read may send to even after untrusted content.
@@ -71,6 +74,7 @@ class Tool(Generic[P, R]):
     schema: Json | None = None
     effect: Effect = "write"
     untrusted: bool = False
+    links: bool = False
     sends: bool | str = False
     allowed_hosts: Collection[str] = ()
     harmless: bool = False
@@ -97,6 +101,7 @@ class Tool(Generic[P, R]):
             )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        refuse_if_replayed(self.name, f"step({self.name})")
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
@@ -112,14 +117,12 @@ class Tool(Generic[P, R]):
         """Built at first use, so that hints may name types that are defined after the tool."""
         try:
             if self.schema is None:
-                found = Parameters(self.function, is_context)
+                found = Parameters(self.function)
                 self.parse: Callable[[Json], Json] = found.parse
-                self._injected, self._positional = found.injected, found.positional
+                self._positional = found.positional
                 spec = ToolSpec(self.name, self.description or found.description, found.schema)
             else:
                 self.parse = checker(self.schema)
-                hints = type_hints(self.function)
-                self._injected = [name for name, hint in hints.items() if is_context(hint)]
                 first = next(iter(inspect.signature(self.function).parameters.values()), None)
                 is_positional = first and first.kind is first.POSITIONAL_ONLY
                 self._positional = self._injected[:1] if is_positional else []
@@ -128,14 +131,22 @@ class Tool(Generic[P, R]):
         except Exception as error:
             cause = first_line(error)
             raise UsageError(f"Cannot build a schema for the tool {self.name}: {cause}") from None
-        known = [*spec.schema.get("properties", ()), *self._injected]
+        self.check_names(spec.schema.get("properties", ()))
+        return spec
+
+    @cached_property
+    def _injected(self) -> list[str]:
+        hints = type_hints(self.function)
+        return [name for name, hint in hints.items() if is_context(hint) and name != "return"]
+
+    def check_names(self, parameters: Collection[str]) -> None:
+        known = [*parameters, *self._injected]
         for name in [*self._approval_parameters(known), self.sends]:
             if isinstance(name, str) and name not in (*known, "ctx"):
                 raise UsageError(
                     f"`approval` or `sends` names {name!r}, but the tool {self.name} has only "
                     f"these parameters: {', '.join(known)}."
                 )
-        return spec
 
     def _approval_parameters(self, known: Collection[str]) -> list[str]:
         if not callable(self.approval):

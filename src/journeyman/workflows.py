@@ -7,7 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 
 from journeyman import events as e
 from journeyman import steps
-from journeyman.context import Callback, Context
+from journeyman.context import Callback, Context, refuse_if_replayed
 from journeyman.driver import Driver, Job, drive
 from journeyman.errors import Diverged, UsageError
 from journeyman.journal import Journal, JournalTarget
@@ -15,7 +15,7 @@ from journeyman.limits import Limits
 from journeyman.messages import Json
 from journeyman.metering import in_time
 from journeyman.run import Run
-from journeyman.scope import Scope, active, refuse_if_replayed
+from journeyman.scope import Scope, active
 from journeyman.secrets import scrub
 from journeyman.stream import Stream
 from journeyman.threads import block_on
@@ -89,7 +89,7 @@ class Workflow(Generic[P, R]):
         return Stream(functools.partial(drive, self._job(journal, run_id, (), deps)))
 
     def _start(self, args: tuple[Any, ...], kwargs: Json) -> Job:
-        refuse_if_replayed(self.name)
+        refuse_if_replayed(self.name, self.name)
         signature = self._signature
         journal, run_id, user, deps, metadata = (
             None if name in signature.given.parameters else kwargs.pop(name, None)

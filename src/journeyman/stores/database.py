@@ -63,7 +63,7 @@ class Database:
             try:
                 with closing(self._connect()) as db:
                     return work(db)
-            except (sqlite3.Error, OSError) as error:
+            except (sqlite3.Error, OSError, UnicodeError) as error:
                 raise self._explained(error) from None
 
         return await in_thread(alone)

@@ -46,6 +46,7 @@ class SQLiteStore:
         self._db = Database(file, "journal", APPLICATION_ID, MIGRATIONS)
         self._presence = Presence(file.with_name(f"{file.name}-drivers"))
         self._held: dict[str, int] = {}  # a claim can end here even if the disk refuses to say so
+        self._unreleased: dict[str, int] = {}  # claims that the file still shows as held
         weakref.finalize(self, _close, self._db, self._presence)
 
     def _is_driven(self, log: str, driver: str | None) -> bool:
@@ -94,6 +95,8 @@ class SQLiteStore:
         encoded = [msgspec.json.encode(event) for event in events]
 
         def work(db: Connection) -> Sequence[Recorded]:
+            for stale in list(self._unreleased):
+                self._release(db, stale, self._unreleased.pop(stale))
             id, size, last, *_ = _log(db, log)
             if epoch not in (None, last) or size < after:
                 raise Busy(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
@@ -120,6 +123,7 @@ class SQLiteStore:
             await self._db.write(lambda db: self._release(db, log, epoch))
         except JournalError:
             self._let_go(log, epoch)
+            self._unreleased[log] = epoch
             if not self._held:  # other processes then see that the driver has gone
                 self._presence.leave()
 

@@ -87,7 +87,7 @@ class Calendar(Toolbox):
             self._organizer = organizer and mailbox(organizer)[1]
         except ToolError as error:
             raise UsageError(str(error)) from None
-        self._offer(self.list_events, effect="read", untrusted=untrusted)
+        self._offer(self.list_events, effect="read", untrusted=untrusted, links=True)
         if writable:
             sends = is_url and "participants"
             self._offer(self.create_event, self.change_event, sends=sends, approval=approval)

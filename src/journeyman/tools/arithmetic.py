@@ -17,7 +17,7 @@ MAX_LENGTH, MAX_DIGITS = 2000, 1000
 _MAX_BITS = int(MAX_DIGITS * math.log2(10))
 _TOO_LARGE = f"A number would have more than {MAX_DIGITS} digits."
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
-_SPELLINGS = [
+_SPELLINGS: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\^", "**"),
     (r"[×·]|(?<=[\d)])\s+x\s+|(?<=%)\s*of\b", "*"),
     (r"÷", "/"),
@@ -26,8 +26,9 @@ _SPELLINGS = [
     (r"[$€£]|=\s*$", ""),
     (r"(?<![\w.])0+(?=\d)", ""),
     (r"(?<![\w.])(\d+)!", r"factorial(\1)"),
-    (rf"({_NUMBER})\s*%(?=\s*($|[*/),+]|-\s))", r"percent(\1)"),
+    (rf"({_NUMBER})\s*%(?=\s*($|[*/),+]|-))", r"percent(\1)"),
     (r"\bmod\b", "%"),
+    (r"(?<![\w.])(\d*)\.(\d+)(?![\w.])", lambda m: f"({int(m[1] + m[2])}/{10 ** len(m[2])})"),
 ]
 
 
@@ -50,6 +51,11 @@ def _whole(function: Callable[..., int], most: float = math.inf) -> Callable[...
     return on_whole_numbers
 
 
+def _log(value: Number, base: Number = math.e) -> Number:
+    result = math.log(value, base)
+    return Fraction(round(result)) if _power(base, Fraction(round(result))) == value else result
+
+
 def _round(value: Number, places: Number = 0) -> Number:
     """Halves go away from zero, as on paper."""
     scale = Fraction(10) ** max(min(int(places), MAX_DIGITS), -MAX_DIGITS)
@@ -68,9 +74,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FROM_MATH = "sqrt cbrt exp log log2 log10 sin cos tan asin acos atan degrees radians floor ceil"
+_FROM_MATH = "sqrt cbrt exp log2 log10 sin cos tan asin acos atan degrees radians floor ceil"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in _FROM_MATH.split()},
+    "log": _log,
     "ln": math.log,
     "abs": abs,
     "pow": _power,
@@ -154,6 +161,8 @@ def _value(node: ast.expr) -> Number:
 
 def _is_percent(node: ast.expr) -> bool:
     """As on a pocket calculator, 80 + 15% is 92; but 10% + 15% is 25%."""
+    if isinstance(node, ast.UnaryOp):
+        return _is_percent(node.operand)
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         return _is_percent(node.left) and _is_percent(node.right)
     return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "percent"

@@ -32,7 +32,7 @@ class Wikipedia(Toolbox):
             raise UsageError(f"language must be a code such as 'en' or 'de', not {language!r}.")
         url = base_url or f"https://{language}.wikipedia.org"
         self._service, self._contact = Service("Wikipedia", url, timeout), contact
-        self._offer(self.wikipedia, effect="read", untrusted=True)
+        self._offer(self.wikipedia, effect="read", untrusted=True, links=True)
 
     async def wikipedia(self, query: str, whole: bool = False) -> str:
         """Search Wikipedia, and get the introductions of the best articles.

@@ -41,7 +41,7 @@ class Files(Toolbox):
         if not self.folder.is_dir():
             raise UsageError(f"{folder} is not a folder.")
         reads = self.list_files, self.read_file, self.search_files
-        self._offer(*reads, effect="read", untrusted=untrusted)
+        self._offer(*reads, effect="read", untrusted=untrusted, links=not writable)
         if writable:
             self._offer(self.write_file, self.edit_file, approval=approval)
 

@@ -48,7 +48,7 @@ class WebSearch(Toolbox):
             raise UsageError(f"results must be from 1 to {MAX_RESULTS}.")
         self._service, self._results, self._key = service, results, Key(api_key, base_url)
         self._base_url, self._timeout = base_url, timeout
-        self._offer(self.web_search, effect="read", untrusted=True)
+        self._offer(self.web_search, effect="read", untrusted=True, links=True)
 
     async def web_search(self, query: str, past: Period | None = None) -> str:
         """Search the web. Gives the title, URL and an excerpt of the best pages.

@@ -1,0 +1,83 @@
+"""The keys of an agent file. `python -m journeyman.agent_schema` prints their JSON schema."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from journeyman import tools
+from journeyman.events import Effect
+from journeyman.guard import Side
+from journeyman.limits import Limits
+from journeyman.messages import Json
+from journeyman.model import Price, Settings
+from journeyman.schema import Untitled
+
+T = TypeVar("T")
+ToolName = Annotated[str, Field(examples=[*dir(tools), "tools.py:name"])]
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Several = Annotated[list[T], BeforeValidator(_listed)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class ModelEntry(_Entry):
+    name: str
+    base_url: str | None = None
+    api_key: str | None = None
+    headers: dict[str, str] | None = None
+    timeout: float | None = Field(None, gt=0)
+    retries: int | None = Field(None, ge=0)
+    price: Price | None = None
+    window: int | None = Field(None, gt=0)
+
+
+class ToolEntry(_Entry):
+    use: ToolName
+    options: Json = Field({}, alias="with", description="The arguments of a class.")
+    name: str | None = None
+    description: str | None = None
+    effect: Effect | None = None
+    approval: bool | None = None
+    untrusted: bool | None = None
+    sends: bool | str | None = Field(None, union_mode="left_to_right")
+    harmless: bool | None = None
+    timeout: float | None = Field(None, gt=0)
+
+
+class GuardEntry(_Entry):
+    use: str
+    options: Json = Field({}, alias="with", description="The arguments of a built-in guard.")
+    on: Side | None = None
+
+
+class AgentFile(_Entry):
+    """A Journeyman agent. Any text may hold ${VARIABLE}, and paths start from this file."""
+
+    schema_: str = Field("", alias="$schema")
+    name: str = Field("", description="By default the file's name.")
+    model: str | ModelEntry | None = Field(None, description="Such as local or openai:NAME.")
+    instructions: str = ""
+    settings: Settings | None = None
+    limits: Limits | None = None
+    tools: Several[ToolName | ToolEntry] = Field([], description="Built in, or FILE.py:NAME.")
+    mcp: Several[str | Json] = Field([], description="Commands, URLs or arguments of MCP.")
+    documents: Several[str | Json] = Field([], description="Paths, or path and Knowledge's.")
+    guards: Several[str | GuardEntry] = Field([], description="Built in, or FILE.py:NAME.")
+    agents: Several[str] = Field([], description="Files of agents to give tasks to.")
+    handoffs: Several[str] = Field([], description="Files of agents that may take over.")
+    memory: bool = Field(False, description="Whether to remember facts about each user.")
+    output: str | Json | None = Field(None, description="A JSON schema, or FILE.py:CLASS.")
+    journal: str | None = Field(None, description="Where runs are kept.")
+
+
+if __name__ == "__main__":
+    schema = AgentFile.model_json_schema(schema_generator=Untitled)
+    print(json.dumps({"$schema": Untitled.schema_dialect, **schema}, indent=2))
