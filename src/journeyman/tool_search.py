@@ -26,7 +26,7 @@ from journeyman.toolkit import Tool, ToolSpec
 if TYPE_CHECKING:
     from journeyman.brief import Brief
 
-MATCHES, FOUND = 15, 5  # how many tools a prompt brings, and a search
+FIRST, LATER, FOUND = 20, 10, 5  # the tools that a first prompt, a later one and a search bring
 _SURE = 3  # a later prompt changes nothing if so many of its best matches are shown already
 _FEW = 8
 
@@ -46,8 +46,8 @@ class Catalogue:
             if self._specs:
                 await self._index.put(map(_item, self._specs))
                 self._specs = ()
-        if len(query) > 2000:  # the request comes before a pasted text, or after it
-            query = f"{query[:1000]}\n{query[-1000:]}"
+        if len(query) > 1400:  # the request comes before a pasted text, or after it
+            query = f"{query[:700]}\n{query[-700:]}"
         return await self._index.search(query, k)
 
 
@@ -108,7 +108,7 @@ class ToolSearch:
         shown = [name for name in saved.get("shown", ()) if name in self._hidden]
         wanted = self._just_used()
         if saved.get("turn") != turn and state.prompted:
-            most = min(MATCHES, (self._most + 1) // 2)
+            most = min(LATER if shown else FIRST, (self._most + 1) // 2)
             hits = await self._catalogue.search(state.prompted.messages[-1].text, most)
             best = [hit for hit in hits[:_SURE] if hit.relevant or hit.similarity is None]
             if not shown or any(hit.item.id not in shown for hit in best):

@@ -27,7 +27,7 @@ _SPELLINGS = [
         r"\b((works?|is\s+working|is\s+employed)\s+(at|for|by))\b(?!\s+(\d|night|home))",
         "employer is",
     ),
-    (r"\b((works?|is\s+working)\s+as|(job title|occupation|profession)\s+is)\b", "job is"),
+    (r"\b((works?|is\s+working)\s+as|(job title|profession)\s+is)\b", "occupation is"),
     (r"\bis\s+(called|named)\b", "name is"),
     (r"\bis\s+(\d+)(\s+years?\s+old|\s*$)|\bturned\s+(\d+)\s*$", r"age is \1\3"),
     (r"\b(has\s+)?changed\s+to\b", "is"),
@@ -37,17 +37,25 @@ _SPELLINGS = [
     (r"\bcolor\b", "colour"),
     (r"\b(email|phone)\s+(address|number)\b", r"\1"),
 ]
-_HAS_ONE_VALUE = re.compile(
-    r"\b(favourite|default|primary|main|native)\b|\b(residence|employer|job|title|name|nickname"
-    r"|age|birthday|email|phone|address|number|id|code|size|height|weight|budget|salary|deadline"
-    r"|time ?zone|manager|boss|wife|husband|status|plan|pronouns)$"
-)
+# Matters with one answer, by its kind: "my manager is strict" leaves "my manager is Dana" true.
+_ANSWERED_BY = {
+    "name": re.compile(r"\b(residence|employer|name|nickname|manager|boss|time ?zone)$"),
+    "figure": re.compile(
+        r"\b(age|birthday|email|phone|address|number|id|code|size|height|weight|budget|salary"
+        r"|deadline|time ?zone)$"
+    ),
+    "word": re.compile(r"\boccupation$"),
+}
+_ANSWERED_BY_ANY = re.compile(r"^(?!one of).*\b(favourite|default|native|pronouns$)")
+_PLAINLY_A_NAME = re.compile(r"\b(lives? in|moved to|works? at|name is|called) \w+\W*$")
 _ONE_OF_SEVERAL = re.compile(
     r"\b(sister|brother|son|daughter|child|kid|friend|colleague|cousin|aunt|uncle|client|dog|cat)\b"
 )
 _CHANGE = re.compile(r"\b(now|moved|relocated|changed|turned|actually|no longer|any ?more)\b")
 _ADDITION = re.compile(r"\b(also|too|as well|another|second|sometimes|if|might|wants?|would)\b|\?")
-_MORE = re.compile(r"\b(and|but|with|because|since|in|on|during|when|for|which|who|where|until)\b")
+_MORE = re.compile(
+    r"\b(and|but|with|because|since|in|during|when|for|wh(ich|o|ere)|is|has|likes)\b"
+)
 _CHOICES = [
     re.compile(rf"\b({words})\b")
     for words in (
@@ -65,9 +73,9 @@ _CHOICES = [
 def claims(text: str, user: str | None = None) -> dict[str, str]:
     """The matters on which all of `text` rests, each with its answer. `user` stands for "I".
 
-    "I live in Oslo" answers "residence" with "oslo", and "residence is oslo?" with "yes".
+    "I live in Oslo" answers "residence: name" with "oslo", and "residence is oslo?" with "yes".
     """
-    text = text.casefold().replace("\u2019", "'")
+    written, text = text, text.casefold().replace("\u2019", "'")
     if user:
         text = re.sub(rf"^{re.escape(user.casefold())}\b", "", text)
     for pattern, spelling in _SPELLINGS:
@@ -84,18 +92,29 @@ def claims(text: str, user: str | None = None) -> dict[str, str]:
     if ranked := re.fullmatch(r"(.*)prefers? (.+) (?:over|to) (.+)", words):
         found[ranked[1] + " or ".join(sorted(ranked.group(2, 3)))] = ranked[2].replace(" ", "_")
     matter, _, value = words.partition(" is ")
-    if _HAS_ONE_VALUE.search(matter) and 0 < len(value.split()) <= 6 and not _MORE.search(value):
-        found[matter] = value
+    if 0 < len(value.split()) <= 6 and not _MORE.search(value):
+        kind = _kind(value, written)
+        if kind == "word" and _PLAINLY_A_NAME.search(written):
+            kind = "name"
+        if _ANSWERED_BY_ANY.search(matter) or _ANSWERED_BY[kind].search(matter):
+            found[f"{matter}: {kind}"] = value
     return found
+
+
+def _kind(value: str, written: str) -> str:
+    if re.search(r"[\d@]", value):
+        return "figure"
+    names = {word.casefold() for word in re.findall(r"\w+", written) if not word.islower()}
+    return "name" if names.issuperset(value.split()) else "word"
 
 
 def news(text: str, user: str | None = None) -> dict[str, str]:
     """The `claims` with which `text` may overturn earlier facts."""
-    text, found = text.casefold(), dict[str, str]()
-    if not _ADDITION.search(text):
-        for clause in [*re.split(r"[.;] |,? (?:and|but) (?=(?:i|my|the user)\b)", text), text]:
+    found: dict[str, str] = {}
+    if not _ADDITION.search(text.casefold()):
+        for clause in [*re.split(r"(?i)[.;] |,? (?:and|but) (?=(?:i|my|the user)\b)", text), text]:
             found = claims(clause, user) | found
-    is_change = _CHANGE.search(text)  # or else it may be about another sister
+    is_change = _CHANGE.search(text.casefold())  # or else it may be about another sister
     return {
         matter: answer
         for matter, answer in found.items()
@@ -104,7 +123,7 @@ def news(text: str, user: str | None = None) -> dict[str, str]:
 
 
 def contradicts(new: dict[str, str], old: dict[str, str]) -> bool:
-    """ "Oslo" does not contradict "Oslo, Norway"."""
+    """An answer that only says less, as Oslo does after "Oslo, Norway", is no contradiction."""
     return any(not set(new[one].split()) <= set(old[one].split()) for one in new.keys() & old)
 
 

@@ -157,9 +157,8 @@ class Memory:
         assert state.prompted
         prompt, index, most = state.prompted.messages[-1].text, self._of(user), self._most
         clean = {f"{_OWN}untrusted": False}
-        if await index.count() <= most:  # no search finds that a diet bears on a dinner so surely
-            facts = [_fact(item) for item in await index.items(where=clean)]
-        else:
+        facts = [_fact(item) for item in await index.items(where=clean, limit=most + 1)]
+        if len(facts) > most:  # or else all come, as a search may miss that a diet bears on dinner
             facts = (await self.facts(user=user, where=clean | {f"{_OWN}always": True}))[-most:]
             facts += await self.search(prompt, most, user=user, where=clean)
         # These come only when they are to the point, and take no clean fact's place.
