@@ -115,7 +115,7 @@ class Agent(Generic[Deps, Out]):
         if memory is True:
             from journeyman.memory import Memory
 
-            memory = Memory.beside(self.journal)
+            memory = Memory.beside(self.journal, name)
         self.memory = self.tool(memory) if memory else None
 
     @staticmethod

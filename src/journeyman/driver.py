@@ -114,13 +114,7 @@ class Driver:
         return self._apply(event)
 
     def _apply(self, event: e.Recorded) -> e.Recorded:
-        event = self.log.apply(event)
-        for observer in observers:
-            try:
-                observer(event)
-            except Exception:
-                logger.exception("An observer failed, and the run goes on.")
-        return event
+        return _observed(self.log.apply(event))
 
     def _stamped(self, event: e.Recorded) -> e.Recorded:
         event.run, event.time = event.run or self.run_id, time.time()
@@ -202,6 +196,7 @@ class Driver:
                 self._timer.cancel()
             self.journal.drivers.pop(self._name, None)
             if not self._released:
+                _observed(self._stamped(e.RunInterrupted()))
                 await self._store.release(self._name, self._epoch)
 
     async def _claim(self) -> None:
@@ -239,7 +234,8 @@ class Driver:
     async def _work(self) -> Run[Any]:
         log, is_new = self.log, bool(self._unsaved)
         if not is_new:
-            self.show(self.note(e.RunResumed()))
+            assert log.started
+            self.show(self.note(e.RunResumed(log.started.name, self.job.is_workflow)))
         if (
             self._outer
             and not log.taint.source
@@ -338,6 +334,15 @@ class Driver:
 
 
 _OVER = ("finished", "cancelled")
+
+
+def _observed(event: e.Recorded) -> e.Recorded:
+    for observer in observers:
+        try:
+            observer(event)
+        except Exception:
+            logger.exception("An observer failed, and the run goes on.")
+    return event
 
 
 def _is_name(value: object) -> bool:

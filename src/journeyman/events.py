@@ -80,10 +80,16 @@ class RunStarted(Recorded):
     user: str | None = None
     metadata: Json = {}
     arguments: Json | None = None  # of a workflow
+    payer: str | None = None  # whose budget counts, if not the user's
 
 
 class RunResumed(Recorded):
-    pass
+    name: str = ""
+    workflow: bool = False
+
+
+class RunInterrupted(Recorded):
+    """Only observers hear of this. It is never stored, since a crash could not store it."""
 
 
 class Prompted(Recorded):

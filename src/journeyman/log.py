@@ -38,6 +38,10 @@ class Log:
         return self.scopes.get(scope) or self.scopes.setdefault(scope, State())
 
     @property
+    def payer(self) -> str | None:
+        return self.started and (self.started.payer or self.started.user)
+
+    @property
     def pending(self) -> tuple[e.Pending, ...]:
         return tuple(asked.pending for asked in self.waiting.values())
 

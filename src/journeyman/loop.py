@@ -83,7 +83,8 @@ class _Loop:
         if not isinstance(instructions, str):
             instructions = await setup.enter(instructions(context)) or ""
         middleware = [*surround.get(), *brief.middleware]
-        has_budget = bool(context.user and await scope.driver.journal.store.budget(context.user))
+        payer = scope.driver.log.payer
+        has_budget = bool(payer and await scope.driver.journal.store.budget(payer))
         self.meter = chain(middleware, Meter(scope, has_budget))
         self.call = ModelCall(
             brief.model,

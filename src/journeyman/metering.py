@@ -103,7 +103,7 @@ class Meter:
 
     async def _paid(self, call: ModelCall) -> Reply:
         """Reserve the most that the call can cost, and give back what it did not."""
-        driver, user = self._scope.driver, call.context.user
+        driver, user = self._scope.driver, self._scope.driver.log.payer
         payers: list[object] = [driver, *[(driver.journal.store, user)] * self._has_budget]
         day = today()
         call, reserved = await self._reserve(call, payers, day)
@@ -133,7 +133,7 @@ class Meter:
     async def _reserve(
         self, call: ModelCall, payers: list[object], day: int
     ) -> tuple[ModelCall, float]:
-        journal, user = self._scope.driver.journal, call.context.user
+        journal, user = self._scope.driver.journal, self._scope.driver.log.payer
         size = self._most_input_tokens(call)
 
         def most(tokens: int) -> float:
