@@ -149,7 +149,7 @@ class ChatDecoder:
 
     def whole(self, body: bytes) -> None:
         self.event(body)
-        self._ended = True
+        self._ended = bool(body.strip())
 
     def event(self, data: bytes) -> None:
         if len(data) < 10 and data.strip() in (b"[DONE]", b""):

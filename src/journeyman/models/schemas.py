@@ -165,6 +165,8 @@ def _is_recursive(root: Json, only_required: bool) -> bool:
 
 def inlined(root: Json) -> Json:
     """The schema without references. Where it recurs, or past 1,000 of them, anything goes."""
+    if b'"$ref"' not in encode(root):
+        return root
     room = iter(range(1000))
 
     def inline(node: Json, within: tuple[str, ...]) -> Json:

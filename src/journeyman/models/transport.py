@@ -163,6 +163,12 @@ class Endpoint:
                     if response.status != 200:
                         raise _advised(refusal(response.status, await _body(response)), response)
                     self.server = response.headers.get("Server")
+                    if (
+                        self.server == "llama.cpp"
+                        and (held := response.connection)
+                        and held.protocol
+                    ):
+                        held.protocol.force_close()  # it hangs up after a stream, unannounced
                     kind = response.headers.get("Content-Type", "")
                     if "ndjson" in kind:
                         await self._read_events(response, LineSplitter(), reader, deadline)

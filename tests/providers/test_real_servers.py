@@ -1,0 +1,199 @@
+"""Real llama-server and real Ollama, serving SmolLM2."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from providers.formats import answer, both_ways
+from support import ROOT
+
+from journeyman import Agent, Limits, Media, Settings, models, tool
+from journeyman.errors import ContextOverflow, UnknownModel, UsageError
+from journeyman.messages import Assistant, User
+from journeyman.models.local import gguf_path
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
+SMALL, LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+STEADY = Settings(temperature=0, max_tokens=100)
+
+# SmolLM2's own template has no place for tools. These give it one, with a worked example.
+EXAMPLE = """Call a tool like this, then answer from its result.<|im_end|>
+<|im_start|>user
+What time is it in Lima?<|im_end|>
+<|im_start|>assistant
+<tool_call>
+{"name": "clock", "arguments": {"city": "Lima"}}
+</tool_call><|im_end|>
+<|im_start|>user
+Result: 09:30<|im_end|>
+<|im_start|>assistant
+It is 09:30 in Lima.<|im_end|>
+"""
+JINJA = (
+    """{% if tools %}<|im_start|>system
+Tools:{% for tool in tools %} {{ tool.function | tojson }}{% endfor %} """
+    + EXAMPLE
+    + """{% endif %}{% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}
+{{ 'Result: ' if m.role == 'tool' else '' }}{{ '' + (m.content or '') }}\
+{% for call in m.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+)
+GO = (
+    """{{ if .Tools }}<|im_start|>system
+Tools:{{ range .Tools }} {{ json .Function }}{{ end }} """
+    + EXAMPLE
+    + """{{ end }}{{ range .Messages }}<|im_start|>\
+{{ if eq .Role "tool" }}user
+Result: {{ else }}{{ .Role }}
+{{ end }}{{ .Content }}{{ if .ToolCalls }}<tool_call>
+{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+{{ end }}</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+)
+
+
+def program(service, name):
+    folder = Path(os.environ.get("SERVICES", ROOT / ".services"), service, "bin")
+    return shutil.which(name, path=folder) or pytest.skip("needs .ci/services/model-servers.sh")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def serving(command, port, ready, **options):
+    url, quiet = f"http://127.0.0.1:{port}", subprocess.DEVNULL
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen(
+        list(map(str, command)), stdout=quiet, stderr=quiet, **options
+    ) as process:
+        try:
+            while True:
+                assert process.poll() is None, f"{command[0]} ended"
+                with suppress(OSError), direct.open(url + ready):
+                    break
+                time.sleep(0.1)
+            yield url
+        finally:
+            process.terminate()
+
+
+def llama_server(source, *options):
+    port, command = free_port(), program("llama.cpp", "llama-server")
+    flags = ["-m", gguf_path(source), "--port", port, "-c", 2048, "-np", 1, "-t", 1, "--offline"]
+    return serving([command, *flags, "--no-warmup", *options], port, "/health")
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    template = tmp_path_factory.mktemp("llama") / "tools.jinja"
+    template.write_text(JINJA)
+    with llama_server(SMALL, "--jinja", "--chat-template-file", template) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def large_without_tools():
+    with llama_server(LARGE) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(tmp_path_factory):
+    home, port, command = (
+        tmp_path_factory.mktemp("ollama"),
+        free_port(),
+        program("ollama", "ollama"),
+    )
+    env = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+    start = f"FROM {gguf_path(SMALL)}\nPARAMETER num_thread 1\nPARAMETER stop <|im_end|>\n"
+    files = {"tools": f'{start}TEMPLATE """{GO}"""', "narrow": f"{start}PARAMETER num_ctx 128"}
+    with serving([command, "serve"], port, "/", env=env) as url:
+        for name, text in files.items():
+            (home / "Modelfile").write_text(text)
+            subprocess.run(
+                [command, "create", name], cwd=home, env=env, capture_output=True, check=True
+            )
+        yield url
+    shutil.rmtree(home)
+
+
+@pytest.fixture
+def asked():
+    return []
+
+
+@pytest.fixture
+def weather(asked):
+    @tool(effect="read")
+    def weather(city: str) -> str:
+        """Get the weather in a city."""
+        asked.append(city)
+        return "17 degrees and foggy"
+
+    return weather
+
+
+async def round_trip(model, weather, asked, stream=False):
+    agent = Agent(model, tools=[weather], settings=STEADY, limits=Limits(steps=4))
+    assert "17" in await answer(agent, "What is the weather in Oslo?", stream, conversation="c")
+    assert asked == ["Oslo"]
+    return agent
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["LlamaCpp", "OpenAIChat", "OpenAIResponses", "Anthropic"])
+async def test_a_tool_round_trip_on_llama_server(llama, kind, stream, weather, asked):
+    model = getattr(models, kind)("smol", base_url=f"{llama}/v1", retries=0)
+    agent = await round_trip(model, weather, asked, stream)
+    assert "tools" not in model.lacks
+    assert stream or await answer(agent, "Say thanks.", conversation="c")
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["Ollama", "OpenAIChat", "OpenAIResponses", "Anthropic"])
+async def test_a_tool_round_trip_on_ollama(ollama, kind, stream, weather, asked):
+    model = getattr(models, kind)("tools", base_url=f"{ollama}/v1", window=4096)
+    agent = await round_trip(model, weather, asked, stream)
+    assert "tools" not in model.lacks
+    assert stream or await answer(agent, "Say thanks.", conversation="c")
+
+
+async def test_ollama_reads_a_history_beyond_its_context_or_says_that_it_cannot(ollama):
+    history = [User("Count: " + "1, " * 60), Assistant("Done.")]
+
+    async def tokens(model):
+        agent = Agent(model, settings=Settings(stop=" ", temperature=0))
+        return (await agent.run("Say hello.", history=history)).usage.input_tokens
+
+    assert await tokens(models.Ollama("narrow", base_url=ollama, window=512)) > 180
+    with pytest.raises(ContextOverflow):
+        await tokens(models.Ollama("narrow", base_url=ollama, window=128))
+
+
+async def test_ollama_is_not_sent_what_it_would_ignore_or_lacks(ollama):
+    with pytest.raises(UsageError, match="only text"):
+        await Agent(models.Ollama("narrow", base_url=ollama)).run(["?", Media("image/png", b"x")])
+    with pytest.raises(UnknownModel):
+        await Agent(models.Ollama("absent", base_url=ollama)).run("?")
+
+
+@pytest.mark.parametrize("name", ["llamacpp:smol", "react:llamacpp:smol", "steps:llamacpp:smol"])
+async def test_a_protocol_finishes_a_task_where_the_template_ignores_tools(
+    large_without_tools, name, weather, asked
+):
+    await round_trip(
+        models.resolve(name, base_url=large_without_tools), weather, asked, stream=True
+    )
