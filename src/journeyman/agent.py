@@ -162,6 +162,7 @@ class Agent(Generic[Deps, Out]):
             description=description or f"Give a task to the {self.name} agent. {role}".strip(),
             effect="read" if only_reads else "idempotent",
             harmless=True,  # its own calls are recorded and checked one by one
+            internal=True,
             timeout=None,
         )
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from journeyman.context import Callback, Context
 from journeyman.errors import UsageError
+from journeyman.events import Listed
 from journeyman.guard import Guard
 from journeyman.limits import Limits
 from journeyman.model import Middleware, Model, Settings
 from journeyman.output import Output
+from journeyman.scope import Scope
 from journeyman.toolkit import Tool, ToolSet
 
 
@@ -45,10 +47,16 @@ class Brief:
                 (f"{type(tool_set).__name__}{len(self.reminders) or ''}", reminder)
             )
 
-    async def all_tools(self, context: Context) -> dict[str, Tool]:
+    async def all_tools(self, context: Context, scope: Scope | None = None) -> dict[str, Tool]:
         tools = dict(self.tools)
-        for tool_set in self.tool_sets:
-            add_tools(tools, await tool_set.tools(context))
+        for number, tool_set in enumerate(self.tool_sets):
+            if scope and getattr(tool_set, "remote", False):
+                source = f"{self.name}.{number}"
+                listed = await scope.look_up("tools", source, tool_set.tools, context)
+                scope.note(Listed(source, tuple(tool.name for tool in listed)), show=False)
+            else:
+                listed = await tool_set.tools(context)
+            add_tools(tools, listed)
         choice = self.settings.tool_choice
         if choice not in (None, "auto", "none", "required", *tools):
             raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")

@@ -199,6 +199,7 @@ class _Execution:
         self._ran: Tool | None = None
         self._written: ToolResult | BaseException | None = None
         self._started: e.ToolStarted | None = None
+        self._recorded: e.ToolFinished | None = None  # what a replay gave
         self._only_ask = False
 
     def adopt(self) -> None:
@@ -234,6 +235,9 @@ class _Execution:
                 if inner and inner.wrote:
                     text += f" Before that it had run: {', '.join(sorted(inner.wrote))}."
                 result = self._result(text, error=True)
+        if self._recorded:  # what middleware does to it and to scratchpads was recorded too
+            self._scope.driver.pads.clear()
+            return self._recorded
         self._inner.pause_if_cut()
         record_failures(self._inner)
         self._inner.save_scratchpads()
@@ -333,7 +337,8 @@ class _Execution:
         except (Exception, SystemExit) as error:
             self._written = error if is_write else None
             raise
-        result = self._result(value)
+        self._recorded = value if isinstance(value, e.ToolFinished) else None
+        result = self._recorded.result if self._recorded else self._result(value)
         self._written = result if is_write else None
         return result
 

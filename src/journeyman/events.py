@@ -111,6 +111,13 @@ class Briefed(Recorded):
     altered: bool = False
 
 
+class Listed(Recorded):
+    """The tools that a server offered, which a replay cannot ask it for."""
+
+    source: str
+    names: tuple[str, ...]
+
+
 class ModelReplied(Recorded):
     message: Assistant
     usage: Usage

@@ -73,7 +73,7 @@ class _Loop:
         self.brief = brief = self.first.handed_to(self.agent)
         scope.model = brief.model
         context, setup = scope.context, scope.child(f"~setup{len(scope.driver.log.events)}")
-        self.tools = await setup.enter(brief.all_tools(context))
+        self.tools = await setup.enter(brief.all_tools(context, scope))
         self.search: ToolSearch | None = None
         if brief.limits.tools is not None and len(self.tools) > brief.limits.tools:
             from journeyman import tool_search
@@ -110,7 +110,7 @@ class _Loop:
         take_step(self.scope)
         if self.search:
             self.call = await self.search.narrowed(self.call)
-        await self.compactor.fit(self.call)
+        await self.scope.look_up("compaction", "", self.compactor.fit, self.call)
         for tries_left in reversed(range(5)):
             try:
                 await self.ask_model(await self.next_call())
@@ -123,7 +123,8 @@ class _Loop:
         scope, state, call = self.scope, self.state, self.call
         for source, reminder in self.brief.reminders:
             inner = scope.child(f"~reminder{len(scope.driver.log.events)}")
-            text = await inner.enter(reminder(call.context, state.messages))
+            asking = scope.look_up("reminder", source, reminder, call.context, state.messages)
+            text = await inner.enter(asking)
             if text and scrub(text) != state.reminded.get(source):
                 scope.note(e.Reminded(source, text))
         self.runner.result_chars = self.compactor.result_chars(call)

@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 from pydantic import ValidationError
@@ -26,15 +26,25 @@ if TYPE_CHECKING:
     from journeyman.effects import Runner
 
 T = TypeVar("T")
+LookupKind = Literal["tools", "selection", "reminder", "compaction", "approver"]
 MAX_DEPTH = 64
 intercept: ContextVar[Middleware | None] = ContextVar("journeyman_intercept", default=None)
-"""Wraps each model, tool and step itself, at any depth. Replays and evaluations stand in by it."""
+"""Wraps each model, tool, step and `Lookup`, at any depth, so that tests can stand in for them."""
 surround: ContextVar[Sequence[Middleware]] = ContextVar("journeyman_surround", default=())
 """Middleware that runs outside that of every agent, at any depth."""
 
 
 class NotYet(BaseException):
     """A call that began before its reply was whole needs the journal, so it has to wait."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """What an agent may ask the world between its model calls and tool calls."""
+
+    kind: LookupKind
+    source: str
+    scope: "Scope"
 
 
 @dataclass(slots=True, eq=False)
@@ -126,6 +136,13 @@ class Scope:
             current.reset(token)
             self.owner = before
 
+    def look_up(
+        self, kind: LookupKind, source: str, ask: Callable[..., Awaitable[T]], *arguments: Any
+    ) -> Awaitable[T]:
+        if stand_in := intercept.get():
+            return stand_in(Lookup(kind, source, self), lambda _: ask(*arguments))
+        return ask(*arguments)
+
     def show(self, event: e.Event) -> None:
         if self.driver.feed and not self.quiet:
             event.scope = self.path
@@ -179,7 +196,7 @@ class Scope:
         """The callback's answer goes through the journal, where it may lose to another's."""
         await self.driver.flush()
         async with self.driver.consulting:
-            verdict = await approver(self.context, pending)
+            verdict = await self.look_up("approver", "", approver, self.context, pending)
         journal = self.driver.journal
         try:
             if pending.kind == "question" and isinstance(verdict, str):

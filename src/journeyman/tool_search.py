@@ -94,7 +94,8 @@ class ToolSearch:
         """No prompt asks for a memory, a scratchpad or a handoff by name, so they always show."""
         groups = [[tool for tool in tools.values() if getattr(tool, "target", None)]]
         for one in brief.tool_sets:
-            if hasattr(one, "reminder") or hasattr(one, "middleware"):
+            is_remote = getattr(one, "remote", False)
+            if not is_remote and (hasattr(one, "reminder") or hasattr(one, "middleware")):
                 groups.append(list(await one.tools(scope.context)))
         fixed = {tool.name for group in groups if len(group) <= _FEW for tool in group}
         fixed.add(brief.settings.tool_choice or "")
@@ -102,6 +103,10 @@ class ToolSearch:
 
     async def narrowed(self, call: ModelCall) -> ModelCall:
         """`call` with the tools to show now. They are recorded, so a resume shows the same."""
+        names = await self._scope.look_up("selection", "", self._choose)
+        return replace(call, tools=[self._tools[n].spec for n in names if n in self._tools])
+
+    async def _choose(self) -> list[str]:
         scope, state = self._scope, self._scope.state
         pad, turn = f"~tools/{scope.path}", [scope.context.run_id, state.agent]
         saved = scope.driver.log.scratchpads.get(pad, {})
@@ -124,7 +129,7 @@ class ToolSearch:
         if (value := {"turn": turn, "shown": shown}) != saved:
             scope.note(e.ScratchpadSaved(pad, value), show=False)
         later = [name for name in self._tools if not (name in self._hidden or name in self._fixed)]
-        return replace(call, tools=[self._tools[n].spec for n in (*self._fixed, *shown, *later)])
+        return [*self._fixed, *shown, *later]
 
     def _just_used(self) -> list[str]:
         """The tools that the last reply called or found."""

@@ -41,6 +41,7 @@ class ToolOptions(TypedDict, total=False):
     sends: bool | str
     allowed_hosts: Collection[str]
     harmless: bool
+    internal: bool
     approval: bool | Callable[..., bool | Awaitable[bool]]
     timeout: float | None
 
@@ -62,6 +63,7 @@ class Tool(Generic[P, R]):
             only that one does.
         allowed_hosts: Hosts that a read may send to even after untrusted content.
         harmless: It needs no approval even after untrusted content.
+        internal: It touches nothing but its own run, so replays and evaluations let it run.
         approval: Whether a person must agree first, or a function that decides. The function
             takes any of the tool's parameters, by name.
         timeout: Seconds, or `None` for no limit.
@@ -78,6 +80,7 @@ class Tool(Generic[P, R]):
     sends: bool | str = False
     allowed_hosts: Collection[str] = ()
     harmless: bool = False
+    internal: bool = False
     approval: bool | Callable[..., bool | Awaitable[bool]] = False
     timeout: float | None = 120
     _is_async: bool = field(init=False)
@@ -186,7 +189,8 @@ class ToolSet(Protocol):
 
     It may also have a `middleware` method, which runs inside the agent's own, and an async
     `reminder(context, messages)`, which is asked before each model call. Its text, if that is
-    new, is added to the last message.
+    new, is added to the last message. If `tools` asks a server, set `remote = True`, and a replay
+    will take the list from its recording.
     """
 
     async def tools(self, context: Context) -> Sequence[Tool]: ...

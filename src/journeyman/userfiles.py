@@ -21,7 +21,7 @@ Place = tuple[str | int, ...]
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 50 << 20, 64, 2_000_000
 _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 # Only JSON's spellings count, so `no`, `007`, `12:30` and dates stay as they were typed.
-_LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "True": True, "False": False, "TRUE": True, "FALSE": False}
 _adapter = cache(TypeAdapter[Any])
 
@@ -55,10 +55,12 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 
 class Document:
-    """Parsed text, as `data`. `first` is its line in the file."""
+    """Parsed text, as `data`. For a part of a file, `first` is the line or row it begins at."""
 
-    def __init__(self, name: str, text: str, is_json: bool, first: int = 1) -> None:
-        self._name, self._text, self._first = name, text, first
+    def __init__(
+        self, name: str, text: str, is_json: bool, first: int = 1, unit: str = "line"
+    ) -> None:
+        self._name, self._text, self._first, self._unit = name, text, first, unit
         self._nodes: dict[Place, tuple[int, yaml.Node]] = {}
         try:
             self.data = json.loads(text, object_pairs_hook=self._once) if is_json else self._yaml()
@@ -112,7 +114,7 @@ class Document:
         raise self.error(one["loc"], message)
 
     def _at(self, line: int, problem: str) -> UsageError:
-        return UsageError(f"{self._name}, line {line + self._first}: {problem}")
+        return UsageError(f"{self._name}, {self._unit} {line + self._first}: {problem}")
 
     def _find(self, place: Sequence[str | int]) -> Place:
         if not self._nodes:  # JSON is YAML too, and that parser knows the lines
@@ -131,6 +133,7 @@ class Document:
 
     def _yaml(self) -> Any:
         depth = 0
+        event: Any
         for event in yaml.parse(self._text, _LOADER):  # composing recurses, in C
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
@@ -160,18 +163,18 @@ class Document:
                 raise self._at(at, "a key must be text. Quote text that starts with a brace.")
             if key.value in own:
                 raise self._at(at, f"{key.value} is given twice. Keep one.")
-            if key.value == "<<" and isinstance(item, yaml.MappingNode):
+            if key.value == "<<" and not key.style and isinstance(item, yaml.MappingNode):
                 merged = self._value(item, place, line, depth + 1)
             else:
                 own[key.value] = self._value(item, (*place, key.value), at, depth + 1)
         return merged | own
 
     def _unquoted(self, node: yaml.ScalarNode) -> Any:
-        end = node.end_mark
+        end: Any = node.end_mark
         rest = "".join(self._lines[end.line : end.line + 1])[end.column :]
         if cut := re.match(r" (#\d+)", rest):
             raise self._at(end.line, f"YAML takes {cut[1]} for a comment. Quote the text.")
-        if _LITERAL.fullmatch(node.value):
+        if LITERAL.fullmatch(node.value):
             return json.loads(node.value)
         return _WORDS.get(node.value, node.value)
 

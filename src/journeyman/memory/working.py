@@ -35,6 +35,7 @@ class Scratchpad:
             | {"additionalProperties": False},
             effect="idempotent",
             harmless=True,
+            internal=True,
         )
 
     async def tools(self, context: Context) -> Sequence[Tool]:

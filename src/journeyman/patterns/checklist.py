@@ -30,7 +30,7 @@ class Checklist:
     """
 
     def __init__(self) -> None:
-        self._tool = Tool(update_plan, effect="idempotent", harmless=True)
+        self._tool = Tool(update_plan, effect="idempotent", harmless=True, internal=True)
 
     async def tools(self, context: Context) -> Sequence[Tool]:
         return [self._tool]

@@ -55,6 +55,7 @@ def handoff(agent: Agent[Any, Any], description: str | None = None) -> Tool:
         description=description or f"Hand the conversation to {agent.name}. {role}".strip(),
         effect="idempotent",
         harmless=True,  # the other agent's calls are checked one by one
+        internal=True,
         timeout=None,
         target=agent.brief,
     )

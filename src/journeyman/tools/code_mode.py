@@ -63,6 +63,7 @@ class CodeMode:
                 self._own.append(one if isinstance(one, Tool) else Tool(one))
         if layers := [layer for one in self._sets if (layer := getattr(one, "middleware", None))]:
             self.middleware = lambda call, next: chain(layers, next)(call)
+        self.remote = any(getattr(one, "remote", False) for one in self._sets)
         self._last: tuple[list[Tool], Tool] | None = None
 
     async def tools(self, context: Context) -> Sequence[Tool]:
@@ -93,6 +94,7 @@ class CodeMode:
             description=f"{_ABOUT} {DIALECT}\n\n{stubs(functions)}",
             effect="idempotent",
             harmless=True,  # its own calls are recorded and checked one by one
+            internal=True,
             timeout=None,
         )
 

@@ -54,6 +54,8 @@ class MCP:
         connect_timeout: Seconds to start or connect, and to list the tools.
     """
 
+    remote = True
+
     def __init__(
         self,
         server: str | Sequence[str | PathLike[str]],
