@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from journeyman import Journal
 from journeyman import events as e
@@ -114,6 +115,54 @@ async def test_a_users_own_budget_beats_the_default(store):
     assert [await store.budget("ann"), await store.budget("bob")] == [(2, "week"), (1, "day")]
     await store.set_budget("", None)
     assert await store.budget("bob") is None
+
+
+async def test_a_log_is_read_from_any_position(store):
+    await store.append("log", events := [start("r"), say("r", "a")], after=0)
+    assert [list(await store.read("log", n)) for n in (1, 2, 9)] == [events[1:], [], []]
+
+
+async def test_a_tenants_runs_come_in_pages_even_if_they_started_together(store):
+    for run in ("@a:1", "@a:B", "@a:b", "@ab:1", "a:1", "@a"):
+        await store.append(run, [start(run)], after=0)
+    first = await store.runs(Query(tenant="a", limit=2))
+    rest = await store.runs(Query(tenant="a", before=(first[-1].started, first[-1].id)))
+    assert [[info.id for info in page] for page in (first, rest)] == [["@a:b", "@a:B"], ["@a:1"]]
+
+
+async def test_values_are_found_by_prefix_and_go_with_their_log(store):
+    await store.append("log", [start("r")], after=0)
+    for key, log in [("a/1", None), ("a/🌏", "log"), ("a/2", None), ("a0", None), ("a", None)]:
+        await store.keep(key, b"old", log)
+    await store.keep("a/1", b"\0new")
+    await store.keep("a/2", None)
+    assert await store.kept("a/") == {"a/1": b"\0new", "a/🌏": b"old"}
+    assert await store.kept("%") == {}
+    await store.delete({"log": math.inf})
+    assert await store.kept("a/") == {"a/1": b"\0new"}
+
+
+async def test_a_tally_loses_no_count_and_starts_anew_only_in_a_later_window(store):
+    assert sorted(await asyncio.gather(*(store.tally("a", 5) for _ in range(3)))) == [1, 2, 3]
+    assert [await store.tally(*one) for one in [("a", 4), ("b", 5), ("a", 6)]] == [4, 1, 1]
+
+
+async def test_a_conversation_is_listed_by_its_last_run(store):
+    await store.append("talk", [start("1", 1), start("2", 2)], after=0)
+    await store.append("~3", [start("3", 3)], after=0)
+    assert [info.id for info in await store.runs(Query(latest=True))] == ["2"]
+
+
+async def test_a_run_is_active_until_it_ends_and_again_once_it_is_answered(store):
+    await store.append("other", [start("@b:1")], after=0)
+    answer, seen = e.Answered("p", "deny", "ann"), []
+    story = [start(""), e.RunPaused(()), answer, e.RunFailed("", ""), answer, e.RunResumed()]
+    for position, event in enumerate(story):
+        await store.append("log", [replace(event, run="@a:1")], after=position)
+        seen.append(len(await store.active("a")))
+    assert seen == [1, 0, 1, 0, 0, 1]
+    await store.delete({"log": math.inf})
+    assert await store.active() == ["@b:1"]
 
 
 STEPS = st.tuples(

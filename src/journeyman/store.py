@@ -35,6 +35,9 @@ class Query(NamedTuple):
     status: Status | None = None
     text: str | None = None
     limit: int | None = None
+    tenant: str | None = None  # `tenant_of` the run's id
+    before: tuple[float, str] | None = None  # `started` and `id` of the previous page's last run
+    latest: bool = False  # only the last run of each named conversation
 
 
 class Claim(NamedTuple):
@@ -77,10 +80,17 @@ class Store(Protocol):
     async def release(self, log: str, epoch: int) -> None:
         """Give up a claim, if it still holds."""
 
-    async def read(self, log: str) -> Sequence[Recorded]: ...
+    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
+        """The events from position `start` on."""
 
     async def runs(self, query: Query) -> list[RunInfo]:
-        """Newest first. A run whose driver has gone is "interrupted"."""
+        """Newest first, by `started` and then `id`. A run whose driver has gone is "interrupted"."""
+
+    async def active(self, tenant: str | None = None) -> list[str]:
+        """The ids of runs that are running, interrupted, or answered since they paused.
+
+        It is asked at each start of a run, so it must not look at any other run.
+        """
 
     async def delete(self, logs: dict[str, float]) -> list[str]:
         """Erase, beyond recovery, each log that has no driver and no event after its given time."""
@@ -96,7 +106,22 @@ class Store(Protocol):
     async def charge(self, user: str, day: int, usd: float, since: int, cap: float) -> bool:
         """Add a charge, unless that would take the sum from day `since` on past `cap`."""
 
+    async def keep(self, key: str, value: bytes | None, log: str | None = None) -> None:
+        """Set a value, or drop it with `None`. One that belongs to a `log` is erased with it."""
+
+    async def kept(self, prefix: str) -> dict[str, bytes]:
+        """The values whose keys start with `prefix`."""
+
+    async def tally(self, key: str, window: int) -> int:
+        """Add one to a count, which starts anew in a later window. A power cut may lose it."""
+
     def close(self) -> None: ...
+
+
+def tenant_of(name: str | None) -> str:
+    """A server begins a tenant's run ids, conversations and users with "@TENANT:"."""
+    first, colon, _ = (name or "").partition(":")
+    return first[1:] if colon and first.startswith("@") else ""
 
 
 def mentions(event: Recorded, text: str) -> bool:

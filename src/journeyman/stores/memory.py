@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from journeyman.errors import Busy
-from journeyman.events import STATUS_AFTER, Recorded, RunStarted
-from journeyman.store import Claim, Period, Query, RunInfo, mentions
+from journeyman.events import STATUS_AFTER, Answered, Recorded, RunStarted
+from journeyman.store import Claim, Period, Query, RunInfo, mentions, tenant_of
 
 
 @dataclass(slots=True)
 class _Log:
     events: list[Recorded] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
+    keys: tuple[str, ...] = ()
     epoch: int = 0
     driven: bool = False
 
@@ -27,6 +28,9 @@ class MemoryStore:
         self._runs: dict[str, RunInfo] = {}
         self._budgets: dict[str, tuple[float, Period] | None] = {}
         self._charges: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self._active: set[str] = set()
+        self._values: dict[str, bytes] = {}
+        self._tallies: dict[str, tuple[int, int]] = {}
         self._epochs = itertools.count(1)
         self._lock = threading.RLock()  # blocking and async callers are on different threads
 
@@ -67,6 +71,11 @@ class MemoryStore:
                 elif status := STATUS_AFTER.get(type(event)):
                     info = self._runs[event.run]
                     self._runs[event.run] = replace(info, status=status, updated=event.time)
+                    self._active.discard(event.run)
+                if STATUS_AFTER.get(type(event)) == "running" or (
+                    isinstance(event, Answered) and self._runs[event.run].status == "paused"
+                ):
+                    self._active.add(event.run)
             kept.events += events
             kept.driven &= not release
             self._logs[log] = kept
@@ -76,8 +85,8 @@ class MemoryStore:
         if (kept := self._logs.get(log)) and kept.epoch == epoch:
             kept.driven = False
 
-    async def read(self, log: str) -> Sequence[Recorded]:
-        return list(kept.events) if (kept := self._logs.get(log)) else []
+    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
+        return kept.events[start:] if (kept := self._logs.get(log)) else []
 
     async def runs(self, query: Query) -> list[RunInfo]:
         found = []
@@ -92,13 +101,20 @@ class MemoryStore:
                     query.log in (None, info.log)
                     and query.user in (None, info.user)
                     and query.status in (None, info.status)
+                    and query.tenant in (None, tenant_of(id))
+                    and (not query.before or (info.started, id) < query.before)
+                    and (not query.latest or (info.conversation and kept.runs[-1] == id))
                     and (
                         not query.text
                         or any(e.run == id and mentions(e, query.text) for e in kept.events)
                     )
                 ):
                     found.append(info)
-        return sorted(found, key=lambda info: info.started)[::-1][: query.limit]
+        return sorted(found, key=lambda info: (info.started, info.id))[::-1][: query.limit]
+
+    async def active(self, tenant: str | None = None) -> list[str]:
+        with self._lock:
+            return [id for id in self._active if tenant in (None, tenant_of(id))]
 
     async def delete(self, logs: dict[str, float]) -> list[str]:
         with self._lock:
@@ -118,6 +134,9 @@ class MemoryStore:
             if (kept := self._logs.get(log)) and epoch in (None, kept.epoch):
                 for run in self._logs.pop(log).runs:
                     del self._runs[run]
+                    self._active.discard(run)
+                for key in kept.keys:
+                    self._values.pop(key, None)
 
     async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
         self._budgets[user] = budget
@@ -134,6 +153,24 @@ class MemoryStore:
             if fits := await self.spent(user, since) + usd <= cap:
                 self._charges[user][day] = self._charges[user].get(day, 0.0) + usd
             return fits
+
+    async def keep(self, key: str, value: bytes | None, log: str | None = None) -> None:
+        with self._lock:
+            self._values.pop(key, None)
+            if value is not None:
+                self._values[key] = value
+                if log in self._logs:
+                    self._logs[log].keys += (key,)
+
+    async def kept(self, prefix: str) -> dict[str, bytes]:
+        with self._lock:
+            return {key: value for key, value in self._values.items() if key.startswith(prefix)}
+
+    async def tally(self, key: str, window: int) -> int:
+        with self._lock:
+            last, count = self._tallies.get(key, (window, 0))
+            self._tallies[key] = (window, 1) if window > last else (last, count + 1)
+            return self._tallies[key][1]
 
     def close(self) -> None:
         pass

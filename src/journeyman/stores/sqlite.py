@@ -13,8 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from journeyman.errors import Busy, JournalError
-from journeyman.events import STATUS_AFTER, AnyRecorded, Recorded, RunStarted
-from journeyman.store import Claim, Period, Query, RunInfo, mentions
+from journeyman.events import STATUS_AFTER, Answered, AnyRecorded, Recorded, RunStarted
+from journeyman.store import Claim, Period, Query, RunInfo, mentions, tenant_of
 from journeyman.stores.database import Connection, Database
 from journeyman.stores.presence import Presence
 
@@ -28,9 +28,15 @@ MIGRATIONS = [
             data BLOB NOT NULL)""",
         """CREATE TABLE runs (id TEXT PRIMARY KEY, log INTEGER NOT NULL, first INTEGER NOT NULL,
             name TEXT NOT NULL, user TEXT, status TEXT NOT NULL, started REAL NOT NULL,
-            updated REAL NOT NULL) WITHOUT ROWID""",
+            updated REAL NOT NULL, tenant TEXT NOT NULL, active INTEGER NOT NULL) WITHOUT ROWID""",
         "CREATE INDEX runs_by_time ON runs (started)",
         "CREATE INDEX runs_by_log ON runs (log, first)",
+        "CREATE INDEX runs_by_tenant ON runs (tenant, started)",
+        "CREATE INDEX runs_paused ON runs (tenant, started) WHERE status = 'paused'",
+        "CREATE INDEX runs_active ON runs (tenant, active) WHERE active = 1",
+        "CREATE TABLE kept (key TEXT PRIMARY KEY, value BLOB NOT NULL, log TEXT) WITHOUT ROWID",
+        "CREATE INDEX kept_by_log ON kept (log)",
+        "CREATE TABLE tallies (key TEXT PRIMARY KEY, latest INTEGER, count INTEGER) WITHOUT ROWID",
         "CREATE TABLE budgets (user TEXT PRIMARY KEY, usd REAL NOT NULL, period TEXT NOT NULL)",
         """CREATE TABLE charges (user TEXT, day INTEGER, usd REAL NOT NULL,
             PRIMARY KEY (user, day)) WITHOUT ROWID""",
@@ -135,11 +141,11 @@ class SQLiteStore:
         if self._held.get(log) == epoch:
             del self._held[log]
 
-    async def read(self, log: str) -> Sequence[Recorded]:
+    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
         def work(db: Connection) -> Sequence[Recorded]:
             db.execute("BEGIN")
             id, size, *_ = _log(db, log)
-            return self._events(db, id, 0, size)
+            return self._events(db, id, min(start, size), size)
 
         return await self._db.read(work)
 
@@ -161,8 +167,13 @@ class SQLiteStore:
     async def runs(self, query: Query) -> list[RunInfo]:
         stored = "running" if query.status == "interrupted" else query.status
         wanted = {"r.id": query.id, "l.name": query.log, "r.user": query.user, "r.status": stored}
+        wanted["r.tenant"] = query.tenant
         wanted = {column: value for column, value in wanted.items() if value is not None}
         where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
+        where += " AND (r.started, r.id) < (?, ?)" if query.before else ""
+        if query.latest:
+            where += " AND l.name NOT LIKE '~%'"
+            where += " AND r.first = (SELECT max(first) FROM runs WHERE log = r.log)"
 
         def work(db: Connection) -> list[RunInfo]:
             found: list[RunInfo] = []
@@ -170,8 +181,8 @@ class SQLiteStore:
                 "SELECT r.id, l.name, r.name, r.user, r.status, r.started, r.updated, l.driver, "
                 "l.id, r.first, coalesce((SELECT min(first) FROM runs WHERE log = r.log AND "
                 "first > r.first), l.length) FROM runs r JOIN logs l ON l.id = r.log "
-                f"WHERE {where} ORDER BY r.started DESC",
-                list(wanted.values()),
+                f"WHERE {where} ORDER BY r.started DESC, r.id DESC",
+                [*wanted.values(), *(query.before or ())],
             )
             for *fields, driver, log, first, end in rows:
                 if len(found) == query.limit:
@@ -188,6 +199,11 @@ class SQLiteStore:
 
         return await self._db.read(work)
 
+    async def active(self, tenant: str | None = None) -> list[str]:
+        query = "SELECT id FROM runs INDEXED BY runs_active WHERE active = 1"
+        query, values = (query, []) if tenant is None else (f"{query} AND tenant = ?", [tenant])
+        return await self._db.read(lambda db: [id for (id,) in db.execute(query, values)])
+
     async def delete(self, logs: dict[str, float]) -> list[str]:
         def work(db: Connection) -> list[str]:
             gone = []
@@ -197,6 +213,7 @@ class SQLiteStore:
                     span = [id << 32, (id + 1) << 32]
                     db.execute("DELETE FROM events WHERE id >= ? AND id < ?", span)
                     db.execute("DELETE FROM runs WHERE log = ?", [id])
+                    db.execute("DELETE FROM kept WHERE log = ?", [log])
                     db.execute("DELETE FROM logs WHERE id = ?", [id])
                     gone.append(log)
             return gone
@@ -227,8 +244,24 @@ class SQLiteStore:
 
         return await self._db.write(work)
 
-    async def _one(self, statement: str, *values: object) -> Any:
-        return await self._db.write(lambda db: next(iter(db.execute(statement, values)), None))
+    async def keep(self, key: str, value: bytes | None, log: str | None = None) -> None:
+        if value is None:
+            await self._one("DELETE FROM kept WHERE key = ?", key)
+        else:
+            await self._one("REPLACE INTO kept VALUES (?, ?, ?)", key, value, log)
+
+    async def kept(self, prefix: str) -> dict[str, bytes]:
+        query = "SELECT key, value FROM kept WHERE key >= ?1 AND key < ?1 || x'ff'"
+        return await self._db.read(lambda db: dict(db.execute(query, [prefix])))
+
+    async def tally(self, key: str, window: int) -> int:
+        add = """INSERT INTO tallies VALUES (?, ?2, 1) ON CONFLICT DO UPDATE
+            SET count = iif(?2 > latest, 1, count + 1), latest = max(?2, latest) RETURNING count"""
+        return int((await self._one(add, key, window, sync=False))[0])
+
+    async def _one(self, statement: str, *values: object, sync: bool = True) -> Any:
+        rows = await self._db.write(lambda db: db.execute(statement, values).fetchall(), sync)
+        return next(iter(rows), None)
 
     def close(self) -> None:
         _close(self._db, self._presence)
@@ -248,9 +281,13 @@ def _list_runs(db: Connection, log: int, events: Iterable[tuple[int, Recorded]])
     for position, event in events:
         if isinstance(event, RunStarted):
             row = [event.run, log, position, event.name, event.user, event.time, event.time]
-            add = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, 'running', ?, ?)"
-            if not db.execute(add, row).rowcount:
+            add = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, 1)"
+            if not db.execute(add, [*row, tenant_of(event.run)]).rowcount:
                 raise Busy(f"The journal already has a run {event.run!r}.")
         elif status := STATUS_AFTER.get(type(event)):
-            change = "UPDATE runs SET status = ?, updated = ? WHERE id = ?"
+            change = (
+                "UPDATE runs SET status = ?1, active = ?1 = 'running', updated = ? WHERE id = ?"
+            )
             db.execute(change, [status, event.time, event.run])
+        elif isinstance(event, Answered):
+            db.execute("UPDATE runs SET active = 1 WHERE id = ? AND status = 'paused'", [event.run])
