@@ -84,7 +84,7 @@ class Store(Protocol):
         """The events from position `start` on."""
 
     async def runs(self, query: Query) -> list[RunInfo]:
-        """Newest first, by `started` and then `id`. A run whose driver has gone is "interrupted"."""
+        """Newest first, by `started`, then `id`. A run whose driver has gone is "interrupted"."""
 
     async def active(self, tenant: str | None = None) -> list[str]:
         """The ids of runs that are running, interrupted, or answered since they paused.
