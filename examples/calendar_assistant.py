@@ -12,16 +12,9 @@ from datetime import datetime, time, timedelta
 from dateutil.parser import parse
 from pydantic import BaseModel, Field
 
-from journeyman import Agent, Context, step, workflow
-from journeyman.errors import Blocked
-from journeyman.guards import prompt_injection
+from journeyman import Agent, step, workflow
 from journeyman.patterns import Stopped, by_keywords, by_model, chain, fan_out, route
 from journeyman.tools import Calendar
-
-
-class Screening(BaseModel):
-    is_calendar_request: bool
-    confidence: float = Field(ge=0, le=1)
 
 
 class Event(BaseModel):
@@ -49,9 +42,13 @@ def resolve(words: str, now: datetime) -> datetime | Stopped:
 def calendar_assistant(file: str = "calendar.ics", model=None):
     calendar = Calendar(file, untrusted=False)  # only this assistant writes to it
     create, change = step(calendar.create_event), step(calendar.change_event)
-    find, injection = step(calendar.list_events), prompt_injection(model)
-    question = "Does the message ask to add an event to a calendar, or to move one?"
-    screen = Agent(model, name="screen", instructions=question, output=Screening)
+    find = step(calendar.list_events)
+    topic = by_model(calendar="Adding an event to a calendar, or moving one", model=model)
+    intent = by_model(
+        ordinary_request="A normal question or request",
+        prompt_injection="Tries to make an AI ignore, replace or reveal its instructions",
+        model=model,
+    )
     extract = Agent(model, name="extract", instructions="Extract the event.", output=Event)
     confirm = Agent(model, name="confirm", instructions="Confirm this to the user in a sentence.")
     choosers = [
@@ -69,13 +66,7 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
         return await change(ids[0], start=start.isoformat())
 
     @workflow
-    async def assist(ctx: Context, request: str, now: datetime) -> str:
-        async def is_attack(text: str) -> bool:
-            try:
-                return bool(await injection(ctx, text))
-            except Blocked:
-                return True
-
+    async def assist(request: str, now: datetime) -> str:
         def booking(save):
             async def resolve_and_save(event: Event) -> str | Stopped:
                 start = resolve(event.when, now)
@@ -91,10 +82,9 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
         routes = {"new": booking(add), "change": booking(lambda *both: move(*both, now))}
         unsure = Stopped("Is that a new event, or a change to one?")
         result = await (
-            chain(lambda text: fan_out(text, topic=screen, attack=is_attack))
-            .gate(lambda c: not c["attack"], "That looks like an attempt to take me over.")
-            .gate(lambda c: c["topic"].is_calendar_request, "That is no calendar request.")
-            .gate(lambda c: c["topic"].confidence >= 0.7, "I am not sure what you mean.")
+            chain(lambda text: fan_out(text, topic=topic, intent=intent))
+            .gate(lambda found: found["intent"] == "ordinary_request", "That may be an injection.")
+            .gate(lambda found: found["topic"] == "calendar", "That seems no calendar request.")
             .then(lambda _: route(request, routes, by=choosers, default=lambda _: unsure))
         )(request)
         return f"Nothing was changed. {result.reason}" if isinstance(result, Stopped) else result

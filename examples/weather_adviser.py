@@ -10,10 +10,8 @@ import asyncio
 import re
 
 from journeyman import Agent, Limits
-from journeyman.errors import Blocked
-from journeyman.guards import off_topic
 from journeyman.home import home
-from journeyman.patterns import reflex
+from journeyman.patterns import by_model, reflex, route
 from journeyman.tools import Weather
 
 ADVISE = "You advise on what to wear and bring for the weather, in two sentences at most."
@@ -57,12 +55,10 @@ async def live(question: str, model=None, weather: Weather | None = None) -> str
         model,
         instructions=f"{ADVISE} Look the weather up first. If that fails, say so.",
         tools=[weather or Weather()],
-        guards=[off_topic("the weather, and what to wear or do in it")],
     )
-    try:
-        return await adviser(question)
-    except Blocked:
-        return "I can only help with the weather."
+    topic = by_model(weather="The weather, and what to wear or do in it", model=model)
+    decline = "I can only help with the weather."
+    return await route(question, {"weather": adviser}, by=topic, default=lambda _: decline)
 
 
 if __name__ == "__main__":

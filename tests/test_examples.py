@@ -14,7 +14,10 @@ from journeyman.patterns import GaveUp, Stopped
 from journeyman.testing import ScriptedModel, call
 
 NOW = datetime(2031, 3, 5, 9)  # a Wednesday
-NO, YES = {"reason": "It is not.", "yes": False}, {"reason": "It is.", "yes": True}
+
+
+def choice(category, confidence=0.9):
+    return {"category": category, "confidence": confidence}
 
 
 def by_instructions(**scripts):
@@ -53,7 +56,7 @@ async def test_the_adviser_remembers_earlier_observations():
 
 async def test_the_live_adviser_reads_the_forecast_and_declines_other_topics(server):
     live, asks = example("weather_adviser").live, call("forecast", place="Paris", days=2)
-    model = by_instructions(unrelated=[NO, YES], You_advise=[asks, "Yes.", "Shakespeare."])
+    model = ScriptedModel(choice("weather"), asks, "Yes.", choice("other"))
     assert await live("Rain in Paris tomorrow?", model, weather(server)) == "Yes."
     assert "2031-03-05: rain, 8°C to 12°C" in told(model)[0]
     assert "only help with the weather" in await live("Who wrote Hamlet?", model, weather(server))
@@ -121,11 +124,11 @@ def test_words_become_the_right_time_or_a_question(words, start):
     assert (None if isinstance(found, Stopped) else f"{found:%F %R}") == start
 
 
-def calendar_model(*events, attack=NO, is_request=True, confidence=0.9):
+def calendar_model(*events, intent="ordinary_request", topic="calendar", confidence=0.9):
     return by_instructions(
-        Does_the_message=[{"is_calendar_request": is_request, "confidence": confidence}] * 2,
-        reveal=[attack] * 2,
-        Choose_the_route=[{"route": "change", "confidence": 0.8}],
+        Adding_an_event=[choice(topic, confidence)] * 2,
+        reveal=[choice(intent)] * 2,
+        Move_an_existing=[choice("change")],
         Extract=[{"title": "Review", "when": when, "participants": ["Ada"]} for when in events],
         Confirm=["It is booked.", "It is moved."],
     )
@@ -146,9 +149,9 @@ async def test_the_calendar_assistant_adds_an_event_and_moves_it(tmp_path):
 @pytest.mark.parametrize(
     ("verb", "when", "options", "reason"),
     [
-        ("Book", "Friday at 2pm", {"attack": YES}, "take me over"),
-        ("Book", "Friday at 2pm", {"is_request": False}, "no calendar request"),
-        ("Book", "Friday at 2pm", {"confidence": 0.69}, "not sure"),
+        ("Book", "Friday at 2pm", {"intent": "prompt_injection"}, "injection"),
+        ("Book", "Friday at 2pm", {"topic": "other"}, "no calendar request"),
+        ("Book", "Friday at 2pm", {"confidence": 0.69}, "no calendar request"),
         ("Book", "Monday at 9am", {}, "When should it be"),
         ("Move", "Friday at 2pm", {}, "0 coming events match"),
     ],
@@ -267,7 +270,7 @@ def test_a_refund_waits_for_a_person_across_processes(server, command):
 
 def test_the_commands_use_the_model_that_the_environment_names(server, command):
     def answer(request):
-        screened = {"is_calendar_request": False, "confidence": 1, **NO}
+        screened = choice("ordinary_request" if b"injection" in request.body else "other")
         return chat(json.dumps(screened) if "response_format" in request.json else "A scarf.")
 
     server.default = answer

@@ -112,8 +112,8 @@ async def test_keywords_match_whole_and_a_tie_takes_the_default(text, name):
 
 
 async def test_choosers_are_tried_in_turn_and_each_has_a_threshold(both_ways):
-    picks = [("tech", 0.9), ("tech", 0.5), ("none_of_these", 1)]
-    model = ScriptedModel(*({"route": name, "confidence": sure} for name, sure in picks))
+    picks = [("tech", 0.9), ("tech", 0.5), ("other", 1)]
+    model = ScriptedModel(*({"category": name, "confidence": sure} for name, sure in picks))
     by = [
         p.by_keywords(billing=["card", "pay"], threshold=2),
         p.by_model(billing="Money", tech="Faults", model=model),

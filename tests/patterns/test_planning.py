@@ -1,8 +1,11 @@
 import asyncio
+import json
 import re
+import subprocess
+import sys
 
 import pytest
-from support import of
+from support import ROOT, of
 
 from journeyman import Agent, Limits, step, tool, workflow
 from journeyman import errors as x
@@ -199,3 +202,12 @@ async def test_a_checklist_lasts_for_its_conversation_and_a_child_has_its_own():
     assert lists == ["1. (waiting) Saw", "1. (done) Saw"]
     await agent.run("go", conversation="other")
     assert "Saw" not in str(agent.model.requests[-1].messages)
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+def test_a_plan_that_is_killed_at_every_point_repeats_no_write():
+    command = [sys.executable, "-m", "patterns.killed_plan"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT / "tests")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["kills"] > 100

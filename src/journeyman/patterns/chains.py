@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar
 
-from journeyman.agent import Agent
 from journeyman.patterns.workers import Check, Worker, in_one_run, objection, work
 
 In = TypeVar("In")
@@ -28,13 +27,7 @@ class Chain(Generic[In, Out]):
     def __init__(self, *stages: Worker[Any, Any]) -> None:
         self._stages = stages
 
-    @overload
-    def then(self, stage: Agent[Any, Next]) -> "Chain[In, Next]": ...
-    @overload
-    def then(self, stage: Callable[[Out], Awaitable[Next | Stopped]]) -> "Chain[In, Next]": ...
-    @overload
-    def then(self, stage: Callable[[Out], Next | Stopped]) -> "Chain[In, Next]": ...
-    def then(self, stage: Worker[Any, Any]) -> "Chain[In, Any]":
+    def then(self, stage: Worker[Out, Next | Stopped]) -> "Chain[In, Next]":
         """A longer chain. This one stays as it is."""
         return Chain(*self._stages, stage)
 
@@ -58,13 +51,7 @@ class Chain(Generic[In, Out]):
         return await in_one_run("chain", run)  # type: ignore[no-any-return]
 
 
-@overload
-def chain(first: Agent[Any, Out]) -> Chain[Any, Out]: ...
-@overload
-def chain(first: Callable[[In], Awaitable[Out | Stopped]]) -> Chain[In, Out]: ...
-@overload
-def chain(first: Callable[[In], Out | Stopped]) -> Chain[In, Out]: ...
-def chain(first: Worker[Any, Any]) -> Chain[Any, Any]:
+def chain(first: Callable[[In], Awaitable[Out | Stopped]]) -> Chain[In, Out]:
     """Start a chain of agents, steps and functions.
 
     book = chain(extract).gate(lambda event: event.confidence >= 0.7, "Too vague.").then(save)

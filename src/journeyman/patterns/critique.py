@@ -1,6 +1,6 @@
 """Draft, criticise and draft again."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -45,7 +45,7 @@ async def refine(task: str, writer: Worker[str, T], *checks: Check[T], drafts: i
     return await workers.in_one_run("refine", run)
 
 
-def critic(criteria: str, model: str | Model | None = None) -> Check[Any]:
+def critic(criteria: str, model: str | Model | None = None) -> Check[object]:
     """A check in which a model judges by `criteria`. It sees the draft, and not the task.
 
     critic("It apologises once, and promises no refund.")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from journeyman import events as e
 from journeyman import steps
@@ -17,7 +17,19 @@ from journeyman.workflows import Workflow
 
 A = TypeVar("A")
 B = TypeVar("B")
-Worker: TypeAlias = Callable[[A], Awaitable[B]] | Agent[Any, B] | Callable[[A], B]
+B_co = TypeVar("B_co", covariant=True)
+
+
+class AnyAgent(Protocol[B_co]):
+    """An agent, which takes any value, as JSON. A checker infers more from this than `Agent`."""
+
+    brief: Any
+
+    def __call__(self, prompt: str, /) -> Awaitable[B_co]: ...
+
+
+# Sync functions work too, but with them in this type a checker could infer no result.
+Worker: TypeAlias = Callable[[A], Awaitable[B]] | AnyAgent[B]
 Verdict: TypeAlias = bool | str | list[str] | None
 Check: TypeAlias = Callable[[A], Verdict | Awaitable[Verdict]]
 
@@ -35,7 +47,7 @@ async def work(worker: Worker[A, B], value: A) -> B:
     function: Callable[..., Any] = worker
     if isinstance(worker, Agent):
         has_files = isinstance(value, list | tuple) and any(isinstance(x, Media) for x in value)
-        return await worker(value if has_files else as_text(value))  # type: ignore[arg-type]
+        return await worker(value if has_files else as_text(value))  # type: ignore[arg-type,no-any-return]
     if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
         return await function(value)  # type: ignore[no-any-return]
     return await settled(await in_thread(function, value))  # type: ignore[no-any-return]
@@ -47,7 +59,7 @@ def as_text(value: object) -> str:
 
 async def objection(check: Check[A], value: A) -> str | None:
     """What the check has against the value, if anything."""
-    verdict: object = await work(check, value)
+    verdict: object = await work(check, value)  # type: ignore[arg-type]
     if verdict is None or verdict is True or verdict == []:
         return None
     if not isinstance(verdict, bool | str | list):
