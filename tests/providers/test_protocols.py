@@ -196,6 +196,20 @@ async def test_an_endpoint_that_has_no_tools_gets_react_by_itself(server, format
     assert ["tools" in request.json for request in server.requests] == [True, False, False]
 
 
+async def test_a_long_run_on_the_automatic_protocol_keeps_no_copy_of_each_history(server, pay):
+    memos = []
+
+    async def watch(call, next):
+        memos.extend([len(call.memo)] if isinstance(call, ModelCall) else [])
+        return await next(call)
+
+    server.reply(
+        Response({"error": "does not support tools"}, 400), *[Says(ACTION)] * 4, Says("Ok.")
+    )
+    await Agent(model_at(server, "chat"), tools=[pay], middleware=[watch]).run("Go.")
+    assert len(memos) == 5 and len(set(memos[1:])) == 1
+
+
 async def test_a_model_that_cannot_be_forced_to_call_is_held_to_it_by_steps(
     server, pay, paid, no_backoff
 ):

@@ -40,7 +40,9 @@ JINJA = (
 Tools:{% for tool in tools %} {{ tool.function | tojson }}{% endfor %} """
     + EXAMPLE
     + """{% endif %}{% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}
-{{ 'Result: ' if m.role == 'tool' else '' }}{{ '' + (m.content or '') }}\
+{{ 'Result: ' if m.role == 'tool' else '' }}\
+{% if m.content is string %}{{ m.content }}\
+{% else %}{% for part in m.content or [] %}{{ part.text }}{% endfor %}{% endif %}\
 {% for call in m.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>{% endfor %}<|im_end|>
@@ -190,7 +192,7 @@ async def test_ollama_is_not_sent_what_it_would_ignore_or_lacks(ollama):
         await Agent(models.Ollama("absent", base_url=ollama)).run("?")
 
 
-@pytest.mark.parametrize("name", ["llamacpp:smol", "react:llamacpp:smol", "steps:llamacpp:smol"])
+@pytest.mark.parametrize("name", ["llamacpp:smol", "steps:llamacpp:smol"], ids=["react", "steps"])
 async def test_a_protocol_finishes_a_task_where_the_template_ignores_tools(
     large_without_tools, name, weather, asked
 ):

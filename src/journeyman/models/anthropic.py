@@ -20,6 +20,7 @@ from journeyman.models.wire import count
 from journeyman.toolkit import ToolSpec
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_TOO_COMPLEX = "too complex|grammar is too large"
 _LONGEST_UNSTREAMED = 21_000  # a longer reply may outlast an idle connection
 _BEFORE_ADAPTIVE = re.compile(r"claude-(3|[a-z]+-4(-[015])?(-\d{8}|@.*)?$)")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
@@ -38,8 +39,9 @@ class Anthropic(RemoteModel):
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     complaints: ClassVar[Mapping[str, str]] = {
         "bound thinking": r"bound to a different conversation",
+        "strict tools": rf"\bstrict\b|{_TOO_COMPLEX}",
         **COMPLAINTS,
-        "strict tools": r"\bstrict\b|too complex|grammar is too large",
+        "schemas": f"{COMPLAINTS['schemas']}|{_TOO_COMPLEX}",
         "caching": r"cache_control",
         "thinking after others": r"expected .thinking. or .redacted_thinking.",
     }

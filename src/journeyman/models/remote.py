@@ -7,7 +7,7 @@ import ssl
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, ClassVar, Protocol
 
@@ -156,20 +156,28 @@ class RemoteModel(Model):
             if lacks and call.tools:
                 forced = call.settings.tool_choice not in (None, "auto", "none")
                 if forced and lacks & {"tools", "tool_choice"}:
-                    return await models.steps(self, max_thoughts=0).complete(call)
+                    return await self._forcing.complete(call)
                 if "tools" in lacks:
-                    return await models.react(self).complete(call)
+                    return await self._reacting.complete(call)
             if "sampling" in lacks:
                 call = replace(call, settings=replace(call.settings, temperature=None, top_p=None))
             try:
                 reply = await self.post(call)
             except ModelError as error:
-                self._learn(error, lacks)
+                self._learn(error, lacks if call.output else lacks | {"schemas"})
                 continue
             if not call.tools or reply.message.calls or await self._saw_tools(call):
                 return reply
             if call.listener:
                 call.listener.discard("The server did not show the model its tools.")
+
+    @cached_property
+    def _reacting(self) -> Model:
+        return models.react(self)
+
+    @cached_property
+    def _forcing(self) -> Model:
+        return models.steps(self, max_thoughts=0)
 
     async def post(self, call: ModelCall) -> Reply:
         return await self.send(call, self.encode(call), self.decoder(call))

@@ -23,6 +23,8 @@ _NO_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _sessions: dict[
     asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
 ] = {}
+taps: list[Callable[[str, bytes, int | None, bytes], None]] = []
+"""Each is given the URL, the body, the status and the raw reply of every request."""
 
 
 async def session() -> aiohttp.ClientSession:
@@ -149,7 +151,8 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         """Send one request. `refusal` makes the error for a status other than 200."""
-        http = await session()
+        http, status = await session(), None
+        raw: list[bytes] = []
         try:
             async with asyncio.timeout(self._timeout) as deadline:
                 async with http.post(
@@ -160,22 +163,19 @@ class Endpoint:
                     ssl=self._ssl,
                     allow_redirects=False,  # a redirect would take the key somewhere else
                 ) as response:
-                    if response.status != 200:
-                        raise _advised(refusal(response.status, await _body(response)), response)
+                    if (status := response.status) != 200:
+                        raise _advised(refusal(status, await _body(response, raw)), response)
                     self.server = response.headers.get("Server")
-                    if (
-                        self.server == "llama.cpp"
-                        and (held := response.connection)
-                        and held.protocol
-                    ):
-                        held.protocol.force_close()  # it hangs up after a stream, unannounced
+                    held = response.connection.protocol if response.connection else None
+                    if self.server == "llama.cpp" and held is not None:
+                        held.force_close()  # it hangs up after a stream, unannounced
                     kind = response.headers.get("Content-Type", "")
                     if "ndjson" in kind:
-                        await self._read_events(response, LineSplitter(), reader, deadline)
+                        await self._read_events(response, LineSplitter(), reader, deadline, raw)
                     elif "json" in kind:
-                        reader.whole(await _body(response))
+                        reader.whole(await _body(response, raw))
                     else:
-                        await self._read_events(response, EventSplitter(), reader, deadline)
+                        await self._read_events(response, EventSplitter(), reader, deadline, raw)
         except (aiohttp.ClientSSLError, aiohttp.ServerFingerprintMismatch) as error:
             raise ModelError(
                 f"The certificate of {self.name} was refused: {error}. "
@@ -198,6 +198,9 @@ class Endpoint:
             raise Unavailable(
                 f"The connection to {self.name} broke ({cause}).", billed=True
             ) from None
+        finally:
+            for tap in taps:
+                tap(self.name, body, status, b"".join(raw))
 
     async def _read_events(
         self,
@@ -205,10 +208,10 @@ class Endpoint:
         splitter: EventSplitter,
         reader: Reader,
         deadline: asyncio.Timeout,
+        raw: list[bytes],
     ) -> None:
         loop, size = asyncio.get_running_loop(), 0
         slack, moved = self._stall_timeout / 10, 0.0
-        unframed: list[bytes] = []  # a JSON reply under the wrong content type has no events
         while chunk := await response.content.readany():
             size = _within_limit(size + len(chunk))
             events = splitter.feed(chunk)
@@ -217,19 +220,19 @@ class Endpoint:
             if events and (now := loop.time()) > moved + slack:
                 moved = now
                 deadline.reschedule(now + self._stall_timeout + slack)
-            if not moved:
-                unframed.append(chunk)
+            if taps or not moved:  # a JSON reply under the wrong content type has no events
+                raw.append(chunk)
             for data in events:
                 reader.event(data)
         last = splitter.feed(b"\n\n")
         for data in last:
             reader.event(data)
         if not moved and not last:
-            reader.whole(b"".join(unframed))
+            reader.whole(b"".join(raw))
 
 
-async def _body(response: aiohttp.ClientResponse) -> bytes:
-    parts, size = [], 0
+async def _body(response: aiohttp.ClientResponse, parts: list[bytes]) -> bytes:
+    size = 0
     while chunk := await response.content.readany():
         size = _within_limit(size + len(chunk))
         parts.append(chunk)

@@ -23,7 +23,7 @@ class Wrapper(Model):
         self.model = resolve(model)
         self.most_requests = self.model.most_requests
 
-    # One that is made anew for each call must still find what the last one left in the memo.
+    # One that middleware makes anew for each call is still the same model to the meter.
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
