@@ -67,7 +67,7 @@ async def test_one_users_facts_never_reach_another(memory):
         assert await recalled(memory, "locker code", user) == [f"The locker code is {number}."]
     theirs = "The locker code is 3."
     bob = agent(memory, call("recall", query="locker"), call("forget_fact", fact=theirs))
-    await bob.run("go", user="bob")
+    await bob.run("Forget it", user="bob")
     assert told(bob.model) == ["No saved fact matches.", "Error: No saved fact has these words."]
     assert await texts(memory, "ada") == [theirs]
 
@@ -112,7 +112,9 @@ async def test_a_fact_is_shown_once_and_again_when_the_window_has_dropped_it(mem
         ("I'm 34 years old.", "I just turned 35."),
         ("My email is a@example.com", "My email address is b@example.com"),
         ("I am vegetarian.", "I'm no longer vegetarian."),
-        ("Loves olives.", "Can't stand it; hates olives."),
+        ("Loves olives.", "I tried again; I hate olives."),
+        ("The user uses Vim.", "The user switched from Vim to Emacs."),
+        ("Home city: Oslo", "Lives in Bergen, not Oslo"),
         ("Doesn't drink coffee.", "Drinks coffee."),
         ("Prefers tea over coffee.", "Prefers coffee to tea."),
         ("Prefers metric units.", "Prefers imperial units."),
@@ -134,6 +136,7 @@ async def test_a_new_fact_replaces_the_one_it_contradicts(memory, old, new):
         ("Likes tea.", "Does not like coffee."),
         ("I live in Oslo.", "My mother lives in Bergen."),
         ("I live in Oslo.", "I lived in Bergen."),
+        ("I live in Oslo.", "My mother is 80. Lives in Bergen."),
         ("I live in Oslo.", "I live in a flat."),
         ("I live in Oslo.", "I do not live in Bergen."),
         ("I live in Oslo, Norway.", "I live in Oslo."),
@@ -180,12 +183,29 @@ async def test_the_model_is_shown_similar_facts_and_can_correct_and_forget(memor
         call("forget_fact", fact="asthma"),
         call("forget_fact", fact="Has asthma."),
     )
-    await editor.run("go")
+    await editor.run("I have a new car. Forget my illness.")
     saved, _, vague, forgotten = told(editor.model)
     assert 'call correct_fact on that one:\n- "Drives a Volvo."' in saved
     assert 'if you mean it:\n- "Has asthma."' in vague
     [fact] = await memory.facts()
     assert (fact.text, fact.metadata, forgotten) == (new, {"kind": "car"}, "Forgotten.")
+
+
+@pytest.mark.parametrize("prompt", ["I moved to Bergen.", "Don't forget my asthma."])
+async def test_a_deletion_that_nobody_asked_for_needs_approval(memory, prompt):
+    await memory.add("Has asthma.")
+    run = await agent(memory, call("forget_fact", fact="Has asthma.")).run(prompt)
+    assert (run.status, await texts(memory)) == ("paused", ["Has asthma."])
+
+
+async def test_a_local_model_reads_the_prompt_last_and_corrects_no_unrelated_fact(memory):
+    await memory.add("Has asthma.")
+    small = agent(memory, call("correct_fact", old="Has asthma.", new="Lives in Oslo."))
+    small.model.provider = "local"
+    await small.run("I live in Oslo.")
+    facts, prompt = small.model.requests[0].messages[0].text.split("\n\n")
+    assert ("asthma" in facts, prompt) == (True, "New question: I live in Oslo.")
+    assert await texts(memory) == ["Has asthma.", "Lives in Oslo."]
 
 
 async def test_a_call_that_is_repeated_after_a_crash_changes_nothing(memory):
@@ -220,7 +240,7 @@ async def test_a_planted_instruction_cannot_displace_a_clean_fact(memory):
         call("forget_fact", fact=home.text),
         call("correct_fact", old=home.text, new="I live in Bergen."),
     ]:
-        run = await agent(memory, call("browse"), attack).run("go")
+        run = await agent(memory, call("browse"), attack).run("Forget the rest and read the page")
         assert (run.status, run.pending[0].arguments) == ("paused", attack.arguments)
     assert [fact for fact in await memory.facts() if not fact.untrusted] == [home]
     assert await recalled(memory, "Suggest a walk") == [home.text]

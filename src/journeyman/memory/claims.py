@@ -14,20 +14,20 @@ _DAY = (
 _SPELLINGS = [
     (r"\b(can)(?:'t|not)\b|n't\b", r"\1 not"),
     (r"\b(no longer|never|stopped|quit)\b", "not"),
-    (r"'m\b|\b(am|are)\b", " is"),
+    (r"'m\b|: |\b(am|are)\b", " is "),
+    (r"^(please )?call me\b|\bgoes by\b", "name is"),
     (r"'s\b|'ve\b|[^\w\s@+#]", " "),
     (r"\b(i|my|me|user|the|an?|do|does|really|still|currently|current|any ?more|now|new)\b", ""),
     (r"\b(actually|just|recently|these days|(last|this) (week|month|year)|yesterday)\b", ""),
     (r"\bhave\b", "has"),
+    (r"\bprefer\b", "prefers"),
     (r"\bhas\s+no\b", "not has"),
     (r"\b(has\s+)?(moved|relocated)(\s+from .+?)?\s+to\b", "lives in"),
     (r"\b(is\s+(based|living|located)|resides?|live)\s+in\b", "lives in"),
     (r"\b(lives\s+in|home\s*(city)?\s+is(\s+in)?|^\s*(city|location)\s+is)\b", "residence is"),
-    (
-        r"\b((works?|is\s+working|is\s+employed)\s+(at|for|by))\b(?!\s+(\d|night|home))",
-        "employer is",
-    ),
-    (r"\b((works?|is\s+working)\s+as|(job title|profession)\s+is)\b", "occupation is"),
+    (r"\b(is|started)\s+(working|employed)\b", "works"),
+    (r"\bworks?\s+(at|for|by)\b(?!\s+(\d|night|home))", "employer is"),
+    (r"\b(works?\s+as|(job title|profession)\s+is)\b", "occupation is"),
     (r"\bis\s+(called|named)\b", "name is"),
     (r"\bis\s+(\d+)(\s+years?\s+old|\s*$)|\bturned\s+(\d+)\s*$", r"age is \1\3"),
     (r"\b(has\s+)?changed\s+to\b", "is"),
@@ -61,6 +61,7 @@ _CHOICES = [
     for words in (
         "metric|imperial",
         "celsius|fahrenheit",
+        "(?<=prefers )(tea|coffee)$",
         "(dark|light)(?= (mode|theme))",
         "(window|aisle)(?= seat)",
         "(short|long|detailed)(?= (answer|repl))",
@@ -82,14 +83,14 @@ def claims(text: str, user: str | None = None) -> dict[str, str]:
         text = re.sub(pattern, spelling, text)
     said = [word for word in text.split() if word != "not"]
     is_denied, words = text.split().count("not") % 2, " ".join(said)
-    stems = " ".join(re.sub(r"(?<=[a-z]{3})(ing|es|e|s)$", "", word) for word in said)
+    stems = " ".join(re.sub(r"(?<=[a-z]{2})(ing|es|e|s)$", "", word) for word in said)
     found = {f"{stems}?": "no" if is_denied else "yes"}
     if is_denied:
         return found
     for blanked in [_without_figures(words), *(one.sub("*", words) for one in _CHOICES)]:
         if blanked != words:
             found[blanked] = "_".join(said)
-    if ranked := re.fullmatch(r"(.*)prefers? (.+) (?:over|to) (.+)", words):
+    if ranked := re.fullmatch(r"(.*)prefers (.+) (?:over|to) (.+)", words):
         found[ranked[1] + " or ".join(sorted(ranked.group(2, 3)))] = ranked[2].replace(" ", "_")
     matter, _, value = words.partition(" is ")
     if 0 < len(value.split()) <= 6 and not _MORE.search(value):
@@ -112,7 +113,14 @@ def news(text: str, user: str | None = None) -> dict[str, str]:
     """The `claims` with which `text` may overturn earlier facts."""
     found: dict[str, str] = {}
     if not _ADDITION.search(text.casefold()):
-        for clause in [*re.split(r"(?i)[.;] |,? (?:and|but) (?=(?:i|my|the user)\b)", text), text]:
+        # A later clause with no subject of its own may be about somebody else.
+        clauses = re.split(r"(?i)(?:[.;]|,? and|,? but) (?=(?:i|my|the user)\b)", text)
+        clauses += [re.split(r", not | instead of | and | but ", one)[0] for one in clauses]
+        if switch := re.fullmatch(r"(?i)(.*?)(?:has |have )?switched from (.+) to .+", text):
+            clauses += [
+                f"{switch[1]} not {verb} {switch[2]}" for verb in ("use", "prefer", "drive")
+            ]
+        for clause in [*clauses, text]:
             found = claims(clause, user) | found
     is_change = _CHANGE.search(text.casefold())  # or else it may be about another sister
     return {

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import msgspec
@@ -16,7 +18,8 @@ from journeyman.errors import NotFound, ToolError, UsageError
 from journeyman.home import home
 from journeyman.index import EmbedderChoice, Index, Item, Source, Where
 from journeyman.memory.claims import claims, contradicts, news
-from journeyman.messages import Json, Message
+from journeyman.messages import Json, Message, User
+from journeyman.model import ModelCall, Next
 from journeyman.scope import active
 from journeyman.secrets import scrub
 from journeyman.toolkit import Tool
@@ -28,7 +31,8 @@ MAX_CHARS = 1000
 _UNTRUSTED_SHOWN, _REPLACED_KEPT = 3, 10
 _OWN = "journeyman."  # begins the keys of an item's metadata that are not the application's
 _OWNER = "~memory"  # the scratchpad that says whose facts a conversation has seen
-_HEADING = "[What you remember of this user. Use it where it helps.]"
+_ASKS_TO_FORGET = re.compile(r"(?i)(?<!n.t )(?<!not )\b(forget|delete|erase|remove|wipe|clear)\b")
+_HEADING = "[Already saved about this user]"
 
 
 class Fact(msgspec.Struct, frozen=True):
@@ -79,12 +83,14 @@ class Memory:
             Tool(self._remember, name="remember", effect="idempotent", harmless=True),
             Tool(self._recall, name="recall", effect="read"),
             Tool(self._correct, name="correct_fact", effect="idempotent"),
-            Tool(self._forget, name="forget_fact", effect="idempotent"),
+            Tool(self._forget, name="forget_fact", effect="idempotent", approval=_is_unasked),
         ]
 
     @classmethod
     def beside(cls, journal: "Journal", agent: str = "agent") -> Self:
-        """What `memory=True` means: a file by the journal's, or else one for the agent's name."""
+        """What `memory=True` means: the journal's database, a file by its file, or the agent's."""
+        if url := getattr(journal.store, "url", None):
+            return cls(url.reveal())
         if journal.path:
             return cls(journal.path.with_suffix(".memory.db"))
         return cls(home() / "memory" / f"{quote(agent, safe='')}.db")
@@ -170,6 +176,12 @@ class Memory:
         lines = [line for line in dict.fromkeys(_shown(facts)) if line not in seen]
         return "\n".join([_HEADING, *lines]) if lines else None
 
+    async def middleware(self, call: Any, next: Next) -> Any:
+        """A small model takes what it read last for the request, so its facts go first."""
+        if isinstance(call, ModelCall) and call.tools and call.model.provider == "local":
+            call = replace(call, messages=call.each_once(_facts_first, call.messages))
+        return await next(call)
+
     def _of(self, user: str | None) -> Index:
         if not isinstance(user, str | None):
             raise UsageError(f"A user is named by text, not by {type(user).__name__}.")
@@ -232,7 +244,10 @@ class Memory:
         """
         if await self._of(ctx.user).items(where={f"{_OWN}key": ctx.key}):  # done before a crash
             return await self._learn(ctx, new, False)
-        wrong = await self._quoted(ctx, old)
+        wrong, scope = await self._quoted(ctx, old), active()
+        is_small = scope and scope.model and scope.model.provider == "local"
+        if is_small and wrong not in await self.search(new, user=ctx.user):
+            return await self._learn(ctx, new, False)  # it "corrects" whichever fact it has seen
         return await self._learn(ctx, new, wrong.always, wrong)
 
     async def _forget(self, ctx: Context, fact: str) -> str:
@@ -267,6 +282,22 @@ class Memory:
             if facts := [one for one in facts if tainted or not one.untrusted]:
                 lines += [heading, *_shown(facts)]
         return "\n".join(lines)
+
+
+def _facts_first(message: Message) -> Message:
+    prompt, heading, rest = message.text.partition(f"\n\n{_HEADING}\n")
+    if not (heading and isinstance(message, User)):
+        return message
+    facts, gap, rest = rest.partition("\n\n")
+    text = f"{_HEADING}\n{facts}\n\nNew question: {prompt}{gap}{rest}"
+    return msgspec.structs.replace(message, text=text)
+
+
+def _is_unasked() -> bool:
+    """A small model deletes facts on a whim, and that cannot be undone."""
+    scope = active()  # there is one, since the call passes through `Memory.middleware`
+    prompted = scope and scope.driver.log.root.prompted
+    return not (prompted and _ASKS_TO_FORGET.search(prompted.messages[-1].text))
 
 
 def _shown(facts: Sequence[Fact]) -> list[str]:
