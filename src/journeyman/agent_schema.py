@@ -62,7 +62,7 @@ class AgentFile(_Entry):
     """A Journeyman agent. Any text may hold ${VARIABLE}, and paths start from this file."""
 
     schema_: str = Field("", alias="$schema")
-    name: str = Field("", description="By default the file's name.")
+    name: str = Field("", description="By default that of the file, or of its folder.")
     model: str | ModelEntry | None = Field(None, description="Such as local or openai:NAME.")
     instructions: str = ""
     settings: Settings | None = None
@@ -78,6 +78,10 @@ class AgentFile(_Entry):
     journal: str | None = Field(None, description="Where runs are kept.")
 
 
-if __name__ == "__main__":
+def json_schema() -> str:
     schema = AgentFile.model_json_schema(schema_generator=Untitled)
-    print(json.dumps({"$schema": Untitled.schema_dialect, **schema}, indent=2))
+    return json.dumps({"$schema": Untitled.schema_dialect, **schema}, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    print(json_schema(), end="")

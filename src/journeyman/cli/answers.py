@@ -34,16 +34,22 @@ def ask_at_terminal(pending: Pending) -> tuple[Decision, Any] | None:
     def prompt(question: str, **more: Any) -> Any:
         return click.prompt(question, err=True, show_default=False, **{"default": "", **more})
 
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead answers nothing
     say(describe_pending(pending), color="yellow")
     if pending.kind == "question":
         return ("resolve", text) if (text := prompt("Your answer (Enter: later)")) else None
-    question, keys = {
-        "approval": ("Run it? [y]es, [n]o, [e]dit, Enter: later", "yne"),
-        "unknown_outcome": ("[s]upply its result, [r]un it again, [g]ive up, Enter: later", "srg"),
-        "budget": ("Allow as much again? [y]es, [n]o, Enter: later", "yn"),
+    question, words = {
+        "approval": ("Run it? [y]es, [n]o, [e]dit", "yes no edit"),
+        "unknown_outcome": ("[s]upply its result, [r]un it again, [g]ive up", "supply run give"),
+        "budget": ("Allow as much again? [y]es, [n]o", "yes no"),
     }[pending.kind]
-    while (key := prompt(question).strip().lower()[:1]) not in keys:
+    known = ["", *words.split(), *(word[0] for word in words.split())]
+    while (key := prompt(f"{question}, Enter: later").strip().lower()) not in known:
         pass
+    key = key[:1]
     if key == "e":
         return "approve", prompt(
             "Arguments to change, as JSON", value_proc=_arguments, default=None

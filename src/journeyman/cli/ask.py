@@ -4,6 +4,8 @@ import asyncio
 import select
 import shlex
 import sys
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import click
@@ -12,6 +14,7 @@ from journeyman import events as e
 from journeyman.agent import Agent
 from journeyman.cli import options
 from journeyman.cli.answers import ask_at_terminal, describe_pending
+from journeyman.cli.debugging import step_option, stepping
 from journeyman.cli.runs import summary
 from journeyman.cli.terminal import one_line, say, write, write_json
 from journeyman.errors import JourneymanError, UsageError
@@ -22,6 +25,8 @@ from journeyman.workflows import Workflow
 
 MAX_INPUT = 10 << 20
 PAUSED = 3
+MARKS = {"waiting": "·", "running": "→", "done": "✓", "failed": "✗"}
+Runnable = Agent[Any, Any] | Workflow[Any, Any]
 
 
 @click.command()
@@ -31,13 +36,15 @@ PAUSED = 3
 @click.option("--user", help="Whose run it is.")
 @options.journal_option
 @options.json_option
+@step_option
 def ask(
     question: tuple[str, ...],
     conversation: str | None,
     user: str | None,
     journal: str | None,
     as_json: bool,
-    **choice: str | None,
+    step: bool,
+    **choice: Any,
 ) -> None:
     """Answer QUESTION, to which piped input is added. Progress goes to stderr."""
     words = " ".join(word for word in question if word != "-")
@@ -45,10 +52,10 @@ def ask(
     if not (prompt := f"{words}\n\n{piped}".strip()):
         raise UsageError('The prompt is empty. Try: journeyman ask "What is 17% of 2,340?"')
     agent, run_id = options.load_agent(journal, **choice), new_id()
-    kept = {name: value for name, value in choice.items() if value and "@" not in value}
+    kept = options.to_keep(choice)
     more: dict[str, Any] = {"conversation": conversation} if conversation else {}
     stream = agent.stream(prompt, run_id=run_id, user=user, metadata={"command": kept}, **more)
-    _follow(agent, stream, run_id, as_json, {"agent": choice["agent"], "journal": journal})
+    _follow(agent, stream, run_id, as_json, step, {"agent": choice["agent"], "journal": journal})
 
 
 @click.command()
@@ -56,19 +63,19 @@ def ask(
 @options.agent_options
 @options.journal_option
 @options.json_option
-def resume(run_id: str, journal: str | None, as_json: bool, **choice: str | None) -> None:
+@step_option
+def resume(run_id: str, journal: str | None, as_json: bool, step: bool, **choice: Any) -> None:
     """Continue a run. One that began with --agent, or in a program, needs --agent here too."""
     book = options.load_agent(journal, choice["agent"]).journal if choice["agent"] else None
-    began = asyncio.run((book or options.open_journal(journal)).get(run_id)).metadata.get("command")
-    if not book and (began is None or "agent" in began):  # a journal never decides what is loaded
-        spec = shlex.quote(began["agent"]) if began else "MODULE:NAME"
+    metadata = asyncio.run((book or options.open_journal(journal)).get(run_id)).metadata
+    began = metadata["command"] if isinstance(metadata.get("command"), dict) else None
+    if not book and (began is None or "agent" in began):
+        spec = shlex.quote(str(began["agent"])) if began else "MODULE:NAME"
         raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
-    is_new_model = choice["model"] or choice["base_url"]
-    for name in choice.keys() - {"agent", *(["model", "base_url"] if is_new_model else [])}:
-        choice[name] = choice[name] or (began or {}).get(name)
-    agent = options.load_agent(journal, **choice)
+    choice = options.as_before(choice, began or {})
+    agent = options.load_agent(journal, **choice, for_chat="chat" in metadata)
     flags = {"agent": choice["agent"], "journal": journal}
-    _follow(agent, agent.resume_stream(run_id), run_id, as_json, flags)
+    _follow(agent, agent.resume_stream(run_id), run_id, as_json, step, flags)
 
 
 def _piped(wait: bool) -> str:
@@ -85,11 +92,33 @@ def _piped(wait: bool) -> str:
         raise UsageError("The piped input is not UTF-8 text.") from None
 
 
+def attend(
+    runner: asyncio.Runner,
+    agent: Runnable,
+    stream: Stream[Any],
+    show: Callable[[Stream[Any]], Coroutine[Any, Any, Run[Any]]],
+    step: bool,
+) -> Run[Any]:
+    """Show a run and put its questions to the person, until it ends or they leave one open."""
+    context = stepping(step)
+    while (run := runner.run(show(stream), context=context)).status == "paused":
+        answered = False
+        for pending in run.pending:
+            if answer := ask_at_terminal(pending):
+                runner.run(agent.journal.answer(pending.id, *answer))
+                answered = True
+        if not answered:
+            break
+        stream = agent.resume_stream(run.id)
+    return run
+
+
 def _follow(
-    agent: Agent[Any, Any] | Workflow[Any, Any],
+    agent: Runnable,
     stream: Stream[Any],
     run_id: str,
     as_json: bool,
+    step: bool,
     flags: dict[str, str | None],
 ) -> None:
     given = {name: f" --{name} {shlex.quote(value)}" for name, value in flags.items() if value}
@@ -97,15 +126,8 @@ def _follow(
     is_typed = not isinstance(agent, Agent) or bool(agent.brief.output.schema)
     try:
         with asyncio.Runner() as runner:
-            while (run := runner.run(_show(stream, as_json, is_typed))).status == "paused":
-                answered = False
-                for pending in run.pending:
-                    if answer := ask_at_terminal(pending):
-                        runner.run(agent.journal.answer(pending.id, *answer))
-                        answered = True
-                if not answered:
-                    break
-                stream = agent.resume_stream(run_id)
+            show = partial(_show, as_json=as_json, is_typed=is_typed)
+            run = attend(runner, agent, stream, show, step)
     except (KeyboardInterrupt, click.Abort):
         say(f"\nInterrupted. To go on: {again}")
         raise
@@ -151,14 +173,22 @@ async def _show(stream: Stream[Any], as_json: bool, is_typed: bool) -> Run[Any]:
 
 
 def write_output(output: object) -> None:
-    if hasattr(output, "citations") and type(output).__module__.startswith("journeyman."):
-        from journeyman.cli.documents import with_sources
-
-        output = with_sources(output)
-    if isinstance(output, str):
-        write(output)
-    else:
+    if (text := output_text(output)) is None:
         write_json(output)
+    else:
+        write(text)
+
+
+def output_text(output: object) -> str | None:
+    """The answer as words, unless it is data."""
+    if hasattr(output, "citations") and type(output).__module__.startswith("journeyman."):
+        return str(output)
+    return output if isinstance(output, str) else None
+
+
+def task_line(task: e.Task) -> str:
+    after = f" (after {', '.join(task.needs)})" if task.needs else ""
+    return one_line(f"{MARKS[task.status]} {task.name}: {task.goal}{after}")
 
 
 def progress(event: e.Event) -> str | None:
@@ -167,8 +197,18 @@ def progress(event: e.Event) -> str | None:
             return f"→ {event.name} {one_line(event.arguments)}"
         case e.ToolFinished(result=result):
             return f"{'✗' if result.error else '←'} {one_line(result.text)}"
-        case e.StepStarted():
-            return f"→ {event.name}"
+        case e.StepStarted() if "/" not in event.scope:  # or a map would print each input
+            return None if event.name in ("parallel", "plan", "task") else f"→ {event.name}"
+        case e.Planned():
+            title = f"New plan, since {one_line(event.reason)}" if event.reason else "Plan:"
+            return "\n".join([title, *(f"  {task_line(task)}" for task in event.tasks)])
+        case e.TaskChanged():
+            return f"{MARKS[event.status]} {event.name}: {one_line(event.detail)}"
+        case e.Progressed():
+            failed = f", {event.failed:,} failed" if event.failed else ""
+            return f"{event.done:,} of {event.total:,} done{failed}"
+        case e.HandedOff():
+            return f"⇒ {event.to}"
         case e.ReplyDiscarded() | e.AnswerRejected():
             return f"✗ Discarded: {one_line(event.reason)}"
     return None

@@ -1,14 +1,16 @@
-"""The options that choose a journal and an agent."""
+"""The options that choose a journal, an agent and what to record about it."""
 
+import asyncio
 import dataclasses
-import importlib
+import inspect
 import os
-import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from journeyman.cli import debugging
 from journeyman.cli.terminal import say
 from journeyman.errors import NotFound, UsageError
 from journeyman.home import home
@@ -28,9 +30,10 @@ journal_option = click.option(
 
 def agent_options(command: F) -> F:
     for option in (
+        *debugging.OPTIONS,
         click.option("--docs", metavar="FOLDER", help="Answer from these documents, with sources."),
         click.option("--files", metavar="FOLDER", help="Let the agent read this folder."),
-        click.option("--agent", metavar="MODULE:NAME", help="Your own agent or workflow."),
+        click.option("--agent", metavar="FILE", help="An agent file, or MODULE:NAME in Python."),
         click.option("--base-url", metavar="URL", help="The endpoint that serves the model."),
         click.option("--model", "-m", help="By default JOURNEYMAN_MODEL, or else 'local'."),
     ):
@@ -39,7 +42,7 @@ def agent_options(command: F) -> F:
 
 
 def open_journal(path: str | None, must_exist: bool = True) -> Journal:
-    if path and must_exist and not os.path.exists(os.path.expanduser(path)):
+    if path and must_exist and not ("://" in path or os.path.exists(os.path.expanduser(path))):
         raise NotFound(f"There is no journal at {path}.")
     return Journal(path or home() / "journal.db")
 
@@ -64,10 +67,11 @@ def load_agent(
     base_url: str | None = None,
     files: str | None = None,
     docs: str | None = None,
+    *,
+    for_chat: bool = False,
 ) -> "Agent[Any, Any] | Workflow[Any, Any]":
-    """The agent that the options describe. Its runs go to a file, whatever it says itself."""
+    """The agent that the options describe. Its runs always go to a file."""
     from journeyman.agent import Agent
-    from journeyman.tools import Files, calculator, current_time
 
     found: Any
     if docs:
@@ -77,7 +81,14 @@ def load_agent(
             raise UsageError("--docs makes its own agent. Give yours a Knowledge as a tool.")
         found = documents_agent(docs, choose_model(model, base_url))
     elif agent is None:
-        found = Agent(choose_model(model, base_url), tools=[calculator, current_time])
+        from journeyman.cli.chat_assistant import default_agent
+
+        found = default_agent(choose_model(model, base_url), for_chat)
+    elif agent.lower().endswith((".yaml", ".yml", ".json")):
+        from journeyman.agent_file import load_agent_file
+
+        chosen = choose_model(model, base_url) if model or base_url else None
+        found = load_agent_file(agent, model=chosen)
     else:
         found = _imported(agent)
         if (model or base_url or files) and not isinstance(found, Agent):
@@ -85,27 +96,45 @@ def load_agent(
         if model or base_url:
             found.brief = dataclasses.replace(found.brief, model=choose_model(model, base_url))
     if files:
+        from journeyman.tools import Files
+
         found.tool(Files(files))
     if journal or found.journal.forgetful:
         found.journal = open_journal(journal, must_exist=False)
     return found  # type: ignore[no-any-return]
 
 
+def to_keep(choice: dict[str, Any]) -> dict[str, str]:
+    """The options for a run's metadata. A URL with a password or a query is never stored."""
+    kept = {name: value for name, value in choice.items() if value}
+    if {"@", "?"} & set(kept.get("base_url", "")):
+        kept["base_url"] = ""
+    return kept
+
+
+def as_before(choice: dict[str, Any], kept: dict[str, Any]) -> dict[str, Any]:
+    """The options, filled in from `to_keep`. A journal never decides which code is loaded."""
+    names = ["files", "docs"]
+    if not (choice["model"] or choice["base_url"]):
+        if kept.get("base_url") == "":
+            raise UsageError("The run's URL was not stored. Pass --model and --base-url again.")
+        names += ["model", "base_url"]
+    return choice | {name: choice[name] or kept.get(name) for name in names}
+
+
 def _imported(spec: str) -> Any:
+    """An agent or a workflow, or what a function with no arguments makes."""
     from journeyman.agent import Agent
+    from journeyman.agent_file import imported
     from journeyman.workflows import Workflow
 
-    module, _, name = spec.rpartition(":")
-    if not (module and name):
-        raise UsageError(f"--agent takes MODULE:NAME, such as support:agent, not {spec!r}.")
-    folder, file = os.path.split(module.removesuffix(".py"))
-    sys.path.insert(0, os.path.abspath(folder))
-    try:
-        found = getattr(importlib.import_module(file), name)
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"Cannot load {spec}: {type(error).__name__}: {error}") from None
+    if ":" not in spec:
+        raise UsageError(f"--agent takes FILE.yaml or MODULE:NAME, not {spec!r}.")
+    if inspect.isfunction(found := imported(spec, Path())):
+        try:
+            found = asyncio.run(found()) if inspect.iscoroutinefunction(found) else found()
+        except Exception as error:
+            raise UsageError(f"Cannot call {spec}: {type(error).__name__}: {error}") from None
     if not isinstance(found, Agent | Workflow):
         raise UsageError(f"{spec} is a {type(found).__name__}, not an agent or a workflow.")
     return found

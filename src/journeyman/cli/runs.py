@@ -8,8 +8,10 @@ from typing import Any
 import click
 import msgspec
 
+from journeyman import archive
 from journeyman import events as e
 from journeyman.cli.answers import describe_pending
+from journeyman.cli.debugging import describe_request, requests
 from journeyman.cli.options import journal_option, json_option, open_journal
 from journeyman.cli.terminal import one_line, say, write, write_json
 from journeyman.journal import Journal
@@ -85,13 +87,21 @@ async def _tasks(journal: Journal, infos: list[RunInfo]) -> list[str]:
 @click.command()
 @click.argument("run_id", required=False)
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
+@click.option("--prompts", is_flag=True, help="Show the whole request of each step.")
 @journal_option
 @json_option
-def show(run_id: str | None, full: bool, journal: str | None, as_json: bool) -> None:
+def show(run_id: str | None, full: bool, prompts: bool, journal: str | None, as_json: bool) -> None:
     """Show each step of a run, by default the latest, with its time, tokens and cost."""
     book = open_journal(journal)
     if not run_id and not (run_id := next((x.id for x in asyncio.run(book.runs(limit=1))), None)):
         say("No runs.")
+        return
+    if prompts:
+        made = requests(archive.load(asyncio.run(book.export(run_id))), run_id)
+        if as_json:
+            write_json(list(made))
+        for number, request in enumerate(() if as_json else made, 1):
+            write(f"=== Request {number} ===\n{describe_request(request)}\n")
         return
     run = asyncio.run(book.get(run_id))
     if as_json:
@@ -108,13 +118,13 @@ def show(run_id: str | None, full: bool, journal: str | None, as_json: bool) -> 
     usage = run.usage
     write(
         f"{run.status.capitalize()}: {usage.requests} requests, {usage.input_tokens:,} tokens in, "
-        f"{usage.output_tokens:,} out, {_dollars(run.cost)}"
+        f"{usage.output_tokens:,} out, {dollars(run.cost)}"
     )
     for pending in run.pending:
         write(describe_pending(pending))
 
 
-def _dollars(usd: float | None) -> str:
+def dollars(usd: float | None) -> str:
     return "price unknown" if usd is None else f"${usd:.4f}"
 
 
@@ -126,7 +136,7 @@ def _describe(event: e.Recorded) -> tuple[str, Any, str] | None:
         case e.ModelReplied(message=message, usage=usage):
             said = message.text or f"calls {', '.join(call.name for call in message.calls)}"
             tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-            facts = f"{event.seconds:.2f}s, {tokens}, {_dollars(cost_of(event))}"
+            facts = f"{event.seconds:.2f}s, {tokens}, {dollars(cost_of(event))}"
             return f"{event.model}:", said, facts
         case e.ToolStarted():
             return f"→ {event.name}", event.arguments, ""
@@ -142,7 +152,9 @@ def _describe(event: e.Recorded) -> tuple[str, Any, str] | None:
             return f"waits ({pending.kind}):", pending.reason, ""
         case e.Answered():
             return f"{event.decision}, by {one_line(event.by)}", event.value or "", ""
-        case e.RunStarted(arguments=None) | e.Briefed() | e.Charged() | e.RunPaused():
+        case e.ScratchpadSaved() if event.name.startswith("~"):
+            return None
+        case e.RunStarted(arguments=None) | e.Briefed() | e.Listed() | e.Charged() | e.RunPaused():
             return None
     fields = msgspec.structs.asdict(event)
     said = " ".join(one_line(v, None) for k, v in fields.items() if v and k not in _STAMPS)

@@ -12,9 +12,13 @@ from journeyman.errors import UsageError
 
 # Control codes move the cursor and set the clipboard, and direction marks reorder what is shown.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# A .env file in a folder that came from someone else must not redirect keys or trust.
+# A .env file in a folder that came from someone else must not redirect keys or trust,
+# nor name a program or a library to load.
 _REDIRECTS = re.compile(r"(?i).*(_URL|_ENDPOINT|_HOST)")
-_NEVER = re.compile(r"(?i).*(PROXY|_CA_BUNDLE)|SSL.*|PATH|(LD|DYLD|PYTHON|HF|XDG).*|HOME")
+_NEVER = re.compile(
+    r"(?i).*(PROXY|_CA_BUNDLE)|(SSL|OPENSSL|LD_|DYLD_|GGML_|GCONV_|PYTHON|HF_|XDG_).*"
+    r"|PATH|HOME|SHELL|EDITOR|VISUAL|PAGER|BROWSER"
+)
 
 
 def safe(text: str) -> str:
