@@ -1,0 +1,279 @@
+"""All that the holder of a key can do.
+
+Tenants are kept apart here and nowhere else. Each name that comes in gets the tenant's prefix, and
+each that goes out loses it, so no request can spell the name of another tenant's thing.
+"""
+
+import hashlib
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from journeyman import events as e
+from journeyman.driver import accept
+from journeyman.errors import NotFound, UsageError
+from journeyman.history import History, Prompt
+from journeyman.journal import Budget, new_id
+from journeyman.log import Log
+from journeyman.memory import Fact
+from journeyman.messages import Data, Json
+from journeyman.run import Run
+from journeyman.server.catalog import prefix_of
+from journeyman.server.following import Follower, Numbered
+from journeyman.server.keys import Key, Right
+from journeyman.server.refusals import Refusal
+from journeyman.server.service import SERVED, Service
+from journeyman.store import Query, RunInfo
+
+T = TypeVar("T")
+MAX_NAME = 128
+_NAMES = frozenset({"run", "id", "pending_id", "conversation", "user", "payer", "pending"})
+
+
+class Feedback(Data, frozen=True):
+    """`score` is from -1 to 1: a thumb down or up, or anything between."""
+
+    score: float
+    comment: str
+    by: str
+    time: float
+
+
+class Access:
+    def __init__(self, service: Service, key: Key) -> None:
+        self.key, self.agents = key, service.catalog.agents
+        self._service, self._journal, self._prefix = service, service.journal, prefix_of(key.tenant)
+        self._by = f"key {key.id}"
+
+    def _inner(self, name: str) -> str:
+        if not name.isprintable():
+            raise UsageError("An id or a name holds only printable characters.")
+        return self._prefix + name
+
+    def _user(self, user: str | None) -> str | None:
+        """A tenant's runs with no user share a memory, but not with those of other tenants."""
+        return self._inner(user or "") or None
+
+    def _outward(self, value: T) -> T:
+        """An event, a listing or a pending request, with the names that its tenant knows."""
+        found: Any = value
+        if isinstance(value, str):
+            found = value.removeprefix(self._prefix) or None
+        elif isinstance(value, tuple):
+            found = tuple(map(self._outward, value))
+        elif isinstance(value, msgspec.Struct):
+            names = _NAMES.intersection(value.__struct_fields__)
+            found = replace(value, **{name: self._outward(getattr(value, name)) for name in names})
+        return found  # type: ignore[no-any-return]
+
+    def worded(self, message: str) -> str:
+        """An error's message, with the names that the tenant knows."""
+        return message.replace(self._prefix, "")
+
+    def need(self, right: Right) -> None:
+        if right not in self.key.rights:
+            raise Refusal(403, f"This key lacks the right to {right}.")
+
+    async def _find(self, run_id: str) -> RunInfo:
+        if not (info := await self._journal.find(self._inner(run_id))):
+            raise NotFound(f"There is no run {run_id!r}.")
+        return info
+
+    async def start(
+        self,
+        agent: str | None,
+        given: Prompt | Json,
+        *,
+        conversation: str | None = None,
+        user: str | None = None,
+        history: History = (),
+        metadata: Json | None = None,
+        idempotency_key: str | None = None,
+    ) -> str:
+        """Record a run of a prompt, or of a workflow's arguments, and give its id."""
+        self.need("chat")
+        for field, name in (("conversation", conversation), ("user", user)):
+            if name is not None and not (0 < len(name) <= MAX_NAME and name[0] not in "~@"):
+                raise UsageError(f"{field} has 1 to {MAX_NAME} characters, with no ~ or @ first.")
+        catalog = self._service.catalog
+        job = catalog.opening(catalog.find(agent), given, history)
+        if conversation and job.is_workflow:
+            raise UsageError("A workflow has no conversation.")
+        run_id = new_id()
+        if idempotency_key:
+            run_id = hashlib.sha256(idempotency_key.encode()).hexdigest()[: len(run_id)]
+        started = replace(
+            job.opening[0],
+            conversation=conversation and self._inner(conversation),
+            user=self._user(user),
+            payer=self._prefix or None,
+            metadata={**(metadata or {}), SERVED: True},
+        )
+        job.run_id, job.opening = self._inner(run_id), [started, *job.opening[1:]]
+        async with self._service.admitting(job.run_id):
+            await accept(job)
+            if (info := await self._find(run_id)).status == "interrupted":
+                await self._service.runner.wake(info)
+        return run_id
+
+    async def follow(
+        self, run_id: str, after: str | None = None
+    ) -> AsyncGenerator[Numbered | Run[Any] | None]:
+        """Events with their ids, and last the `Run`, once it has ended or paused.
+
+        `None` comes first, when the run is known to exist, and then at least each second.
+        """
+        service, store, info = self._service, self._journal.store, await self._find(run_id)
+        follower = Follower(info.id, after, service.catalog.streams, self._outward)
+        yield None
+        async with aclosing(service.runner.watch(info.id)) as watched:
+            async for progress in watched:
+                events, missing = progress.events, progress.saved - follower.position
+                if not progress.saved or missing > len(events):
+                    events = await store.read(info.log, follower.position)
+                    if not (events or progress.saved):
+                        await self._find(run_id)  # it may have been erased
+                else:
+                    events = events[len(events) - missing :]
+                for shown in (*follower.take(events), *follower.ahead(progress), None):
+                    yield shown
+                if follower.is_over:
+                    break
+                if service.is_closed:
+                    raise Refusal(503, f"The server is stopping. Run {run_id} will resume.", 1)
+        yield Run(follower.log)
+
+    async def wait(self, run_id: str) -> Run[Any]:
+        [run] = [item async for item in self.follow(run_id) if isinstance(item, Run)]
+        return run
+
+    async def run(self, run_id: str) -> Run[Any]:
+        """Show its `events` and `messages` only after `need("trace")`."""
+        info = await self._find(run_id)
+        log = Log(map(self._outward, (await self._journal._history(info.id))[1]))
+        is_left = info.status == "interrupted" and log.status == "running"
+        if is_left and not await self._service.is_ours(info):
+            return Run(log, "interrupted")
+        return Run(log, "running" if log.status == "paused" and log.answered else None)
+
+    async def export(self, run_id: str) -> bytes:
+        self.need("trace")
+        return await self._journal.export((await self._find(run_id)).id)
+
+    async def runs(
+        self,
+        *,
+        conversation: str | None = None,
+        user: str | None = None,
+        status: e.Status | None = None,
+        text: str | None = None,
+        before: str | None = None,
+        latest: bool = False,
+        limit: int | None = 50,
+    ) -> list[RunInfo]:
+        """Newest first, after the run `before`. With `latest`, one for each conversation."""
+        if text:  # a search could spell out what only a trace shows
+            self.need("trace")
+        last = await self._find(before) if before else None
+        query = Query(
+            log=conversation and self._inner(conversation),
+            user=user and self._inner(user),
+            status=status,
+            text=text,
+            limit=limit,
+            tenant=self.key.tenant or None,
+            before=(last.started, last.id) if last else None,
+            latest=latest,
+        )
+        return [
+            replace(self._outward(info), log=info.log.replace(self._prefix, "", 1))
+            for info in await self._journal.store.runs(query)
+        ]
+
+    async def pending(self, before: str | None = None, limit: int = 50) -> list[Run[Any]]:
+        """The runs that wait for a person."""
+        paused = await self.runs(status="paused", before=before, limit=limit)
+        return [await self.run(info.id) for info in paused]
+
+    async def answer(
+        self, pending_id: str, decision: Literal["approve", "deny", "resolve"], value: Any = None
+    ) -> str:
+        """Answer as `Journal.answer` does, let the run go on, and give its id."""
+        self.need("approve")
+        run_id = pending_id.rpartition(".")[0] or pending_id
+        info = await self._find(run_id)
+        async with self._service.admitting(info.id):
+            await self._journal.answer(self._inner(pending_id), decision, value, self._by)
+            if info.status == "paused" and await self._service.is_ours(info):
+                await self._service.runner.wake(info)
+        return run_id
+
+    async def resume(self, run_id: str) -> None:
+        """Go on with a run that failed, or that paused for a budget which has since grown."""
+        self.need("chat")
+        info = await self._find(run_id)
+        if not await self._service.is_ours(info):
+            raise UsageError(f"Resume run {run_id} with the program that started it.")
+        if (await self._journal.runs(conversation=info.log, limit=1))[0].id != info.id:
+            raise UsageError(f"Run {run_id} is over: its conversation has moved on.")
+
+        def decide(log: Log) -> e.Recorded | None:
+            is_stopped = log.status in ("failed", "paused")
+            return e.RunResumed(info.name) if is_stopped else None
+
+        async with self._service.admitting(info.id):
+            await self._journal._interject(info.id, decide)
+            await self._service.runner.wake(info)
+
+    async def cancel(self, run_id: str, reason: str = "") -> None:
+        self.need("chat")
+        await self._journal.cancel((await self._find(run_id)).id, reason, by=self._by)
+
+    async def erase_run(self, run_id: str) -> None:
+        self.need("chat")
+        await self._journal.delete((await self._find(run_id)).id)
+
+    async def erase_conversation(self, name: str) -> None:
+        self.need("chat")
+        await self._journal.delete(conversation=self._inner(name))
+
+    async def give_feedback(self, run_id: str, score: float, comment: str = "") -> None:
+        """It takes the place of any earlier feedback on the run, and is erased with the run."""
+        info, feedback = await self._find(run_id), Feedback(score, comment, self._by, time.time())
+        data = msgspec.json.encode(feedback)
+        await self._journal.store.keep(f"feedback/{info.id}\n", data, info.log)
+
+    async def feedback(self, run_id: str | None = None) -> dict[str, Feedback]:
+        """By the id of the run, for one or for all."""
+        start = f"feedback/{self._prefix}"
+        kept = await self._journal.store.kept(
+            start if run_id is None else f"feedback/{self._inner(run_id)}\n"
+        )
+        return {
+            key.removeprefix(start)[:-1]: msgspec.json.decode(data, type=Feedback)
+            for key, data in kept.items()
+        }
+
+    async def budget(self) -> Budget | None:
+        return await self._journal.budget(self._prefix) if self._prefix else None
+
+    async def facts(self, user: str | None) -> list[Fact]:
+        """What the served agents remember of a user, oldest first."""
+        found = [await memory.facts(user=self._user(user)) for memory in self._service.memories]
+        facts = {fact.id: fact for some in found for fact in some}.values()
+        outward = (replace(fact, source=self.worded(fact.source)) for fact in facts)
+        return sorted(outward, key=lambda fact: fact.time)
+
+    async def forget(self, user: str | None, fact_id: str | None = None) -> None:
+        """Erase one of a user's facts, or all of them."""
+        self.need("chat")
+        owner, memories = self._user(user), self._service.memories
+        if fact_id is None:
+            for memory in memories:
+                await memory.erase(user=owner)
+        elif not any([await memory.forget(fact_id, user=owner) for memory in memories]):
+            raise NotFound(f"There is no fact {fact_id!r}.")

@@ -1,0 +1,83 @@
+"""The agents and workflows that a server or a worker offers, all on one journal."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from journeyman import events as e
+from journeyman.agent import Agent
+from journeyman.brief import Handoff
+from journeyman.context import settled
+from journeyman.driver import Job, drive
+from journeyman.errors import NotFound, UsageError
+from journeyman.history import History, Prompt
+from journeyman.journal import Journal
+from journeyman.messages import Json
+from journeyman.run import Run
+from journeyman.store import RunInfo, tenant_of
+from journeyman.stream import Feed
+from journeyman.workflows import Workflow
+
+Served: TypeAlias = Agent[Any, Any] | Workflow[Any, Any]
+Deps: TypeAlias = Callable[[str, str | None], Any]
+
+
+class Catalog:
+    """`deps` is a function of the tenant and its user, called whenever a run starts or resumes."""
+
+    def __init__(
+        self, agents: Iterable[Served], journal: Journal, deps: Deps | None = None
+    ) -> None:
+        self.journal, self._deps = journal, deps
+        self.agents: dict[str, Served] = {}
+        for agent in agents:
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise UsageError(f"Two agents are named {agent.name!r}. Give each its own name.")
+
+    def find(self, name: str | None) -> Served:
+        if name is None and len(self.agents) == 1:
+            [name] = self.agents
+        if name not in self.agents:
+            raise NotFound(f"Name one of the agents here: {', '.join(self.agents) or 'none'}.")
+        return self.agents[name]
+
+    def opening(self, agent: Served, given: Prompt | Json, history: History) -> Job:
+        """A job for a prompt, or for a workflow's arguments."""
+        if isinstance(agent, Agent):
+            if isinstance(given, dict):
+                raise UsageError(f"{agent.name} is an agent: give it a prompt, not arguments.")
+            return replace(agent._start(given, history=history), journal=self.journal)
+        names = agent._signature.given.parameters
+        # Any other name might be taken for an option of the run, such as `journal`.
+        if not isinstance(given, dict) or given.keys() - names.keys():
+            raise UsageError(f"{agent.name} is a workflow, with the arguments {list(names)}.")
+        try:
+            values = {name: agent._signature.load(name, data) for name, data in given.items()}
+        except ValueError as error:
+            raise UsageError(f"arguments.{error}") from None
+        return replace(agent._start((), values), journal=self.journal)
+
+    async def drive(self, info: RunInfo, feed: Feed | None = None) -> Run[Any]:
+        """Take a run that is in the journal as far as it can go."""
+        agent, tenant = self.find(info.name), tenant_of(info.id)
+        user = info.user and info.user.removeprefix(prefix_of(tenant))
+        deps = self._deps and await settled(self._deps(tenant, user or None))
+        is_workflow = isinstance(agent, Workflow)
+        job = Job(self.journal, info.id, (), agent._work, agent._read, deps, is_workflow)
+        return await drive(job, feed)
+
+    def streams(self, started: e.RunStarted) -> bool:
+        """Whether a run's text may be shown before it is known to be a valid answer."""
+        agent = self.agents.get(started.name)
+        if not isinstance(agent, Agent) or agent.brief.output.schema or agent.brief.validate:
+            return False
+        team = [agent.brief]
+        for member in team:
+            targets = (tool.target for tool in member.tools.values() if isinstance(tool, Handoff))
+            team += [target for target in targets if target and target not in team]
+        return not any(member.output_guards for member in team)
+
+
+def prefix_of(tenant: str) -> str:
+    """What begins a tenant's names in the journal, and names its budget."""
+    return f"@{tenant}:" if tenant else ""

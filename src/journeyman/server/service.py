@@ -1,0 +1,104 @@
+"""What a server shares among its tenants: the journal, the runner and its own capacity."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from journeyman.agent import Agent
+from journeyman.memory import Memory
+from journeyman.server.catalog import Catalog
+from journeyman.server.keys import Keys
+from journeyman.server.refusals import Refusal
+from journeyman.server.runner import POLL_SECONDS, Runner
+from journeyman.store import RunInfo, tenant_of
+
+MAX_RUNS, DRAIN_SECONDS = 2000, 20.0
+SERVED = "~served"  # in the metadata of the runs that a server resumes by itself
+logger = logging.getLogger("journeyman")
+
+
+class Service:
+    """Routes and pages never use this to reach runs or memories. They use an `Access`."""
+
+    def __init__(self, catalog: Catalog, runner: Runner, max_runs: int = MAX_RUNS) -> None:
+        self.catalog, self.runner, self.journal = catalog, runner, catalog.journal
+        self.keys = Keys(self.journal)
+        self.is_draining = self.is_closed = False
+        agents = (one for one in catalog.agents.values() if isinstance(one, Agent))
+        self.memories = list(dict.fromkeys(agent.memory for agent in agents if agent.memory))
+        if not catalog.agents and self.journal.path:  # the memory of the command
+            self.memories = [Memory.beside(self.journal)]
+        self._max_runs = max_runs
+        self._entering: defaultdict[str, list[str]] = defaultdict(list)
+        self._foreign: set[str] = set()
+        self._sweeper: asyncio.Task[None] | None = None
+
+    async def count_request(self, tenant: str) -> None:
+        if tenant:
+            rate, now = (await self.keys.allowance(tenant)).rate, int(time.time())
+            if await self.journal.store.tally(f"rate/{tenant}", now // 60) > rate:
+                raise Refusal(429, f"The limit is {rate:,} requests a minute.", 60 - now % 60)
+
+    @asynccontextmanager
+    async def admitting(self, run_id: str) -> AsyncIterator[None]:
+        """Hold a place for a run while it is made active in the journal, or refuse."""
+        tenant = tenant_of(run_id)
+        if self.is_draining:
+            raise Refusal(503, "The server is shutting down.", 1)
+        if len(self.runner.driving) + sum(map(len, self._entering.values())) >= self._max_runs:
+            raise Refusal(503, f"The server is at its limit of {self._max_runs:,} runs.", 1)
+        ahead = set(self._entering[tenant])
+        self._entering[tenant].append(run_id)
+        try:
+            if tenant:
+                most = (await self.keys.allowance(tenant)).concurrency
+                active = ahead.union(await self.journal.store.active(tenant))
+                if run_id not in active and len(active) >= most:
+                    raise Refusal(429, f"The limit is {most:,} active runs at a time.", 1)
+            yield
+        finally:
+            self._entering[tenant].remove(run_id)
+            if not self._entering[tenant]:
+                del self._entering[tenant]
+
+    async def is_ours(self, info: RunInfo) -> bool:
+        """A run of the command or the library is left to its own program, which has its deps."""
+        return info.name in self.catalog.agents and (
+            bool(tenant_of(info.id)) or SERVED in (await self.journal.get(info.id)).metadata
+        )
+
+    def start(self) -> None:
+        self._sweeper = self._sweeper or asyncio.create_task(self._sweep_forever())
+
+    async def _sweep_forever(self) -> None:
+        while not self.is_draining:
+            try:
+                await self._sweep()
+            except Exception:
+                logger.exception("Cannot look for runs to resume now.")
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _sweep(self) -> None:
+        """Wake the runs whose driver died, and those that were answered from elsewhere."""
+        active = set(await self.journal.store.active())
+        self._foreign &= active
+        for run_id in active - self._foreign:
+            if len(self.runner.driving) >= self._max_runs:
+                return
+            info = None if run_id in self.runner.driving else await self.journal.find(run_id)
+            if info and info.status in ("interrupted", "paused"):
+                if await self.is_ours(info):
+                    await self.runner.wake(info)
+                else:
+                    self._foreign.add(run_id)
+
+    async def close(self, seconds: float = DRAIN_SECONDS) -> None:
+        """Take no new runs, and give the active ones so long. The next start resumes the rest."""
+        self.is_draining = True
+        if self._sweeper:
+            self._sweeper.cancel()
+        await self.runner.close(seconds)
+        self.is_closed = True
