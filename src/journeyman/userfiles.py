@@ -18,7 +18,8 @@ from journeyman.errors import UsageError
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 50 << 20, 64, 2_000_000
+MAX_BYTES, MAX_DEPTH = 50 << 20, 64
+_VALUE_BYTES = 25  # what a value counts for beside its text, so there are two million at most
 _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 # Only JSON's spellings count, so `no`, `007`, `12:30` and dates stay as they were typed.
 LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -50,8 +51,12 @@ def read_text(path: str | PathLike[str]) -> str:
 
 def suggest(word: object, known: Iterable[str]) -> str:
     names = list(known)
-    close = difflib.get_close_matches(str(word).lower(), names, 1)
+    close = _near(word, names)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def _near(word: object, known: Iterable[str]) -> list[str]:
+    return difflib.get_close_matches(str(word).lower(), known, 1)
 
 
 class Document:
@@ -73,7 +78,9 @@ class Document:
             raise self._at(line, f"this is not YAML ({error.problem}). {fix}") from None
         except UsageError:
             raise
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except RecursionError:
+            raise self._at(0, f"it is nested over {MAX_DEPTH} deep, or holds itself.") from None
+        except (yaml.YAMLError, ValueError) as error:
             raise UsageError(f"Cannot read {name}: {error}") from None
 
     def error(self, place: Sequence[str | int], problem: str) -> UsageError:
@@ -101,12 +108,12 @@ class Document:
         one = max(problems[:20], key=lambda x: (len(self._find(x["loc"])), _is_unknown(x)))
         message = f"{one['msg'].removeprefix('Value error, ').rstrip('.')}."
         if _is_unknown(one):
-            schema = adapter.json_schema()
+            key, schema = one["loc"][-1], adapter.json_schema()
             parts = [schema, *schema.get("$defs", {}).values()]
             siblings = set(reduce(getitem, self._find(one["loc"])[:-1], self.data))
             keys = [part.get("properties", {}) for part in parts]
-            known = max(keys, key=lambda names: (len(siblings & set(names)), len(names)))
-            message = f"there is no such key. {suggest(one['loc'][-1], known)}"
+            known = max(keys, key=lambda names: (len(siblings & set(names)), _near(key, names)))
+            message = f"there is no such key. {suggest(key, known)}"
         elif one["type"] == "missing":
             message = f"{one['loc'][-1]} is missing. Add it."
         elif one["type"] == "string_type" and isinstance(one["input"], dict):
@@ -132,29 +139,40 @@ class Document:
         return found
 
     def _yaml(self) -> Any:
-        depth = 0
-        event: Any
-        for event in yaml.parse(self._text, _LOADER):  # composing recurses, in C
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise self._at(event.start_mark.line, f"it is nested over {MAX_DEPTH} deep.")
-        self._lines, self._room = self._text.split("\n"), MAX_BYTES
+        self._measure()
+        self._lines = self._text.split("\n")
         root = yaml.compose(self._text, _LOADER)
         return root and self._value(root, (), root.start_mark.line)
 
-    def _value(self, node: yaml.Node, place: Place, line: int, depth: int = 0) -> Any:
+    def _measure(self) -> None:
+        """Refuse what is too deep or too large before composing, which recurses in C."""
+        size, sizes, opened = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+        event: Any
+        for event in yaml.parse(self._text, _LOADER):
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, size))
+                size += _VALUE_BYTES
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = size - before
+            elif isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = _VALUE_BYTES + len(event.value)
+            if isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
+                size += sizes.get(event.anchor, 0)
+            if len(opened) > MAX_DEPTH:
+                raise self._at(event.start_mark.line, f"it is nested over {MAX_DEPTH} deep.")
+            if size > MAX_BYTES:
+                raise self._at(event.start_mark.line, "too many values, or aliases that multiply.")
+
+    def _value(self, node: yaml.Node, place: Place, line: int) -> Any:
         self._nodes[place] = line, node
-        self._room -= len(node.value) + MAX_BYTES // MAX_VALUES
-        if self._room < 0 or depth > MAX_DEPTH:
-            raise self._at(line, "there are too many values, or aliases that multiply.")
         if node.tag.rpartition(":")[2] not in ("str", "seq", "map"):
             raise self._at(line, f"tags such as {node.tag} are not read. Quote the text.")
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else self._unquoted(node)
         if isinstance(node, yaml.SequenceNode):
             items = enumerate(node.value)
-            return [self._value(x, (*place, n), x.start_mark.line, depth + 1) for n, x in items]
+            return [self._value(x, (*place, n), x.start_mark.line) for n, x in items]
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key, item in node.value:
@@ -164,9 +182,9 @@ class Document:
             if key.value in own:
                 raise self._at(at, f"{key.value} is given twice. Keep one.")
             if key.value == "<<" and not key.style and isinstance(item, yaml.MappingNode):
-                merged = self._value(item, place, line, depth + 1)
+                merged = self._value(item, place, line)
             else:
-                own[key.value] = self._value(item, (*place, key.value), at, depth + 1)
+                own[key.value] = self._value(item, (*place, key.value), at)
         return merged | own
 
     def _unquoted(self, node: yaml.ScalarNode) -> Any:

@@ -8,13 +8,27 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from journeyman.errors import UsageError
 from journeyman.messages import Json
 from journeyman.userfiles import Document, read_text
 
-Text = Annotated[str, Field(pattern=r"\S")]
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty. Fill it in, or take it out")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_not_blank)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Texts = Annotated[list[Text], _ONE_OR_MORE]
 _TOOL_LISTS = ("tools_called", "tools_not_called", "tool_order", "approvals_asked")
@@ -134,7 +148,7 @@ def _read(path: Path) -> Iterator[tuple[Case, Document, tuple[str | int, ...]]]:
     for document in documents:
         if isinstance(document.data, list):
             yield from ((x, document, (n,)) for n, x in enumerate(document.validate(list[Case])))
-        elif isinstance(document.data, dict) and "cases" in document.data:
+        elif isinstance(document.data, dict) and any("cases" in key for key in document.data):
             cases = document.validate(_File).cases
             yield from ((case, document, ("cases", n)) for n, case in enumerate(cases))
         elif document.data is not None:

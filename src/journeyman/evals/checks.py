@@ -15,6 +15,7 @@ from journeyman.evals.cases import Case
 from journeyman.messages import Json
 
 ABSENT = object()
+CALL = "~call"  # an evaluation's note of a step's arguments, or of a call that it skipped
 _TYPOGRAPHY = str.maketrans("‘’“”‐‑–−", "''\"\"----")
 Failures = Iterator[tuple[str, str]]  # a check's name, and the reason
 
@@ -75,13 +76,16 @@ def _calls(events: Sequence[e.Recorded]) -> list[tuple[str, Json]]:
     """Each valid call of a tool, step or child agent, once, even if a person then denied it."""
     calls: dict[tuple[str, str, str], tuple[str, Json]] = {}
     for event in events:
+        outer, _, id = event.scope.rpartition("/")
+        if isinstance(event, e.ScratchpadSaved) and event.name == CALL:
+            calls[event.run, outer, id] = event.value["name"], event.value["arguments"]
+            continue
         if isinstance(event, e.Asked) and event.pending.tool:
             name, arguments = event.pending.tool, event.pending.arguments
         elif isinstance(event, e.ToolStarted | e.StepStarted):
             name, arguments = event.name, getattr(event, "arguments", {})
         else:
             continue
-        outer, _, id = event.scope.rpartition("/")
         if calls.get((event.run, outer, id), [None])[0] != name:  # an agent as a tool is a step too
             calls.setdefault((event.run, event.scope, event.call_id), (name, arguments))
     return list(calls.values())

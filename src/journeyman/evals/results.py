@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from journeyman import events as e
-from journeyman.evals.checks import as_text
+from journeyman.evals.checks import CALL, as_text
 
-NOT_EXECUTED = "Done (simulated)."
 TRACE_CHARS = 4000
 
 
@@ -27,7 +26,7 @@ class Result(Struct, frozen=True, kw_only=True):
     Attributes:
         failures: The reason for each check that failed, by the check's name. "run" is there if
             the run failed or waits, and "outage" if a model could not be asked.
-        not_executed: The tools whose calls got a made-up result.
+        not_executed: The tools and steps that gave "Done." without running.
     """
 
     agent: str
@@ -57,6 +56,8 @@ def trace(events: Sequence[e.Recorded]) -> Iterator[Entry]:
                 kind, name, value = "call", event.name, event.arguments
             case e.ToolFinished(result=result):
                 kind, name, value = "error" if result.error else "result", result.name, result.text
+            case e.ScratchpadSaved(value=call) if event.name == CALL and call["skipped"]:
+                kind, name, value = "skipped", call["name"], call["arguments"]
             case e.StepStarted():
                 kind, name, value = "step", event.call_id, ""
             case e.StepFinished() if value := event.error or event.result:

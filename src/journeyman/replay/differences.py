@@ -55,7 +55,8 @@ def _facts(events: Sequence[e.Recorded]) -> Facts:
                 call = {"arguments": event.arguments, "effect": event.effect}
                 found[f"the call of {event.name} ({event.call_id})"] = call
             case e.ToolFinished(result=result):
-                found[f"the result of {result.name} ({result.call_id})"] = result.text
+                text = result.text.removeprefix("Error: ")  # which a denial has only on the spot
+                found[f"the result of {result.name} ({result.call_id})"] = text
             case e.StepStarted():
                 order = steps[event.scope]
                 found[f"the step {event.call_id}"] = {
