@@ -3,6 +3,7 @@ import re
 
 import pytest
 from hypothesis import settings
+from services import Postgres
 from support import Server
 
 from journeyman import Journal
@@ -10,7 +11,7 @@ from journeyman import Journal
 IN_CI = bool(os.environ.get("CI"))
 PROVIDER_VARIABLE = re.compile(
     r"(?i).*(_API_KEY|_KEY|_AUTH_TOKEN|_BASE_URL|_PROXY)|JOURNEYMAN_MODEL|HF_TOKEN"
-    r"|(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|OLLAMA|SEARXNG|SMTP|CALDAV|WIKIPEDIA)_.*"
+    r"|(OPENAI|ANTHROPIC|AZURE_OPENAI|GOOGLE|GEMINI|OLLAMA|SEARXNG|SMTP|CALDAV|WIKIPEDIA|OTEL)_.*"
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -57,9 +58,24 @@ def server():
         yield running
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def journal(request, tmp_path):
-    """Each store in turn."""
-    opened = Journal(tmp_path / "runs.db" if request.param == "sqlite" else None)
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["memory", "sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
+def place(request, tmp_path, monkeypatch):
+    """Each place for a journal, an index or memories in turn."""
+    if request.param != "postgres":
+        return tmp_path / "runs.db" if request.param == "sqlite" else None
+    monkeypatch.setenv("JOURNEYMAN_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("JOURNEYMAN_EMBEDDER", "none")
+    return request.getfixturevalue("postgres_server").empty()
+
+
+@pytest.fixture
+def journal(place):
+    opened = Journal(place)
     yield opened
     opened.close()

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -72,8 +72,9 @@ async def test_only_the_last_driver_is_spared_the_events_that_it_has(store):
 async def test_a_run_id_is_taken_once_and_its_refusal_spoils_no_other_append(store):
     appends = [store.append(log, [start(run)], after=0) for log, run in ["ar", "br", "cs"]]
     outcomes = await asyncio.gather(*appends, return_exceptions=True)
-    assert [isinstance(outcome, Busy) for outcome in outcomes] == [False, True, False]
-    assert [len(await store.read(log)) for log in "abc"] == [1, 0, 1]
+    refused = [isinstance(outcome, Busy) for outcome in outcomes]
+    assert refused in ([False, True, False], [True, False, False])
+    assert [not await store.read(log) for log in "abc"] == refused
 
 
 async def test_runs_are_listed_filtered_and_searched(store):
@@ -172,9 +173,10 @@ STEPS = st.tuples(
 )
 
 
-@settings(max_examples=30)
-@given(st.lists(STEPS, max_size=25))
-def test_all_stores_answer_any_sequence_of_calls_alike(steps):
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(steps=st.lists(STEPS, max_size=25))
+def test_all_stores_answer_any_sequence_of_calls_alike(request, kind, steps):
     async def play(store):
         epochs, seen = {"a": [-1] * 3, "b": [-1] * 3}, []
         for number, (action, log, back) in enumerate(steps):
@@ -196,5 +198,6 @@ def test_all_stores_answer_any_sequence_of_calls_alike(steps):
         return seen, [list(await store.read(log)) for log in "ab"]
 
     with tempfile.TemporaryDirectory() as folder:
-        on_disk = asyncio.run(play(Journal(Path(folder, "runs.db")).store))
+        url = kind == "postgres" and request.getfixturevalue("postgres_server").empty()
+        on_disk = asyncio.run(play(Journal(url or Path(folder, "runs.db")).store))
     assert on_disk == asyncio.run(play(Journal().store))

@@ -1,4 +1,5 @@
 # Exports POSTGRES_BIN, the folder with initdb and postgres. The tests start their own servers.
-compgen -G "/usr/lib/postgresql/*/bin/initdb" >/dev/null || apt_install postgresql
-POSTGRES_BIN="$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -1)"
-export POSTGRES_BIN
+conda_install postgres postgresql pgvector
+export POSTGRES_BIN="$SERVICES/postgres/bin"
+# PostgreSQL refuses to run as root.
+id postgres >/dev/null 2>&1 || useradd --system postgres

@@ -49,7 +49,7 @@ class Claim(NamedTuple):
 
 
 class Store(Protocol):
-    """Each method is one transaction, and a call takes effect before any later one.
+    """Each method is one transaction, and a call takes effect before any later change to its log.
 
     Failures of the medium raise `JournalError`.
     """

@@ -14,17 +14,12 @@ from journeyman.errors import BadKey, UsageError
 from journeyman.index import Index, Item, OpenAIEmbedder
 
 
-@pytest.fixture(params=["memory", "file"])
-def path(request, tmp_path):
-    return tmp_path / "index.db" if request.param == "file" else None
-
-
 async def ids(index, query, **options):
     return [hit.item.id for hit in await index.search(query, **options)]
 
 
-async def test_items_are_put_replaced_listed_and_deleted(path):
-    index = Index(path)
+async def test_items_are_put_replaced_listed_and_deleted(place):
+    index = Index(place)
     await index.put([Item("a", "red apples", {"n": [1, {"x": None}]}, "Fruit"), Item("b", "pears")])
     await index.put([Item("b", "green plums")])
     assert await index.get("a") == Item("a", "red apples", {"n": [1, {"x": None}]}, "Fruit")
@@ -52,8 +47,8 @@ async def test_items_are_put_replaced_listed_and_deleted(path):
         ("To be or not to be", "to be"),
     ],
 )
-async def test_keywords_find_text_in_any_script(text, query):
-    index = Index()
+async def test_keywords_find_text_in_any_script(place, text, query):
+    index = Index(place)
     await index.put([Item("it", text), Item("other", "Nothing 东方")])
     assert await ids(index, query) == ["it"]
 
@@ -82,8 +77,8 @@ def test_any_query_is_just_text(noise):
         ({"' OR 1=1 --": "x"}, ""),
     ],
 )
-async def test_filters_bind_keywords_meaning_and_lists(topics, where, expected):
-    index = Index(embedder=topics)
+async def test_filters_bind_keywords_meaning_and_lists(place, topics, where, expected):
+    index = Index(place, embedder=topics)
     await index.put(
         [
             Item("a", "dog", {"team": "hr", "year": 2023, "tags": ["x", "y"]}),
@@ -108,16 +103,16 @@ async def test_a_bad_item_stores_none_of_its_batch():
     assert await index.count() == 0
 
 
-async def test_meaning_finds_what_keywords_miss_and_tells_when_nothing_is_relevant(topics):
-    index = Index(embedder=topics)
+async def test_meaning_finds_what_keywords_miss_and_tells_when_nothing_is_relevant(place, topics):
+    index = Index(place, embedder=topics)
     await index.put([Item("dog", "Rex is a dog"), Item("car", "A red car")])
     hits = await index.search("my puppy")
     assert [(hit.item.id, hit.relevant) for hit in hits] == [("dog", True), ("car", False)]
     assert [hit.relevant for hit in await index.search("green tea")] == [False, False]
 
 
-async def test_partitions_share_no_item_and_no_statistic(path, topics):
-    index = Index(path, embedder=topics)
+async def test_partitions_share_no_item_and_no_statistic(place, topics):
+    index = Index(place, embedder=topics)
     ada = index.partition("ada")
     await ada.put([Item("1", "a dog named Rex"), Item("2", "a cat named Tom")])
     alone = await ada.search("dog named Tom")
@@ -148,8 +143,8 @@ async def test_what_is_erased_is_gone_from_the_file(tmp_path, topics, whole):
     assert (b"ada@example" in data) is not whole
 
 
-async def test_a_reader_sees_what_another_changed(tmp_path, topics):
-    reader, writer = (Index(tmp_path / "index.db", embedder=topics) for _ in "ab")
+async def test_a_reader_sees_what_another_changed(place, tmp_path, topics):
+    reader, writer = (Index(place or tmp_path / "index.db", embedder=topics) for _ in "ab")
     await writer.put([Item("0", "dog"), *(Item(f"{n}", "tea") for n in range(1, 4200))])
     assert await ids(reader, "puppy", k=1) == ["0"]
     await writer.put([Item("0", "car"), Item("new", "dog")])
@@ -157,8 +152,8 @@ async def test_a_reader_sees_what_another_changed(tmp_path, topics):
     assert await ids(reader, "vehicle", k=1) == ["0"]
 
 
-async def test_the_best_of_very_many_matches_is_found():
-    index = Index()
+async def test_the_best_of_very_many_matches_is_found(place):
+    index = Index(place)
     filler = [Item(f"{n}", f"order status {'open' if n % 2 else 'shut'}") for n in range(17000)]
     await index.put([*filler, Item("rare", "order walrus"), Item("both", "open shut", {"a": 1})])
     assert await ids(index, "order status walrus", k=1) == ["rare"]
@@ -188,8 +183,8 @@ async def test_items_from_before_there_was_an_embedder_are_embedded(tmp_path, to
     assert await ids(Index(tmp_path / "index.db", embedder=topics), "puppy") == ["a"]
 
 
-async def test_a_changed_embedder_is_refused_until_all_is_embedded_again(tmp_path, topics):
-    index = Index(tmp_path / "index.db", embedder=topics)
+async def test_a_changed_embedder_is_refused_until_all_is_embedded_again(place, topics):
+    index = Index(place, embedder=topics)
     await index.put([Item("a", "dog"), Item("b", "car")])
     topics.topics = topics.topics[::-1][1:]
     with pytest.raises(UsageError, match="another length"):

@@ -14,9 +14,9 @@ def rank(query: Sequence[str], found: Found, floor: float) -> list[Hit]:
     """Best first. `floor` is the similarity below which texts are unrelated."""
     if not found.candidates:
         return []
-    weights = {term: _rarity(found.frequencies[term], found.items) for term in query}
+    weights = {term: rarity(found.frequencies[term], found.items) for term in query}
     # A word that no item has would outweigh all the rest in a small index.
-    shares = {term: _rarity(max(found.frequencies[term], 1), found.items) for term in query}
+    shares = {term: rarity(max(found.frequencies[term], 1), found.items) for term in query}
     keyword, coverage = [], []
     for candidate in found.candidates:
         counts = Counter(filter(weights.__contains__, candidate.terms))
@@ -42,5 +42,5 @@ def rank(query: Sequence[str], found: Found, floor: float) -> list[Hit]:
     return sorted(hits, key=lambda hit: (-hit.score, hit.item.id))
 
 
-def _rarity(having: int, items: int) -> float:
+def rarity(having: int, items: int) -> float:
     return math.log(1 + (items - having + 0.5) / (having + 0.5))

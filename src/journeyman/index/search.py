@@ -14,6 +14,7 @@ from journeyman.index.sqlite import SQLiteStorage
 from journeyman.index.storage import Storage
 from journeyman.index.words import query_terms
 from journeyman.secrets import scrub
+from journeyman.stores import in_postgres
 from journeyman.threads import in_thread
 
 EmbedderChoice: TypeAlias = str | Embedder | None
@@ -29,7 +30,7 @@ class Index:
         hits = [hit for hit in await facts.search("vegetarian recipes") if hit.relevant]
 
     Args:
-        path: The file, which is made at first use. `None` keeps the index in memory.
+        path: A file, which is made at first use, or a `postgresql://` URL. `None` means memory.
         embedder: `None` searches by keywords alone. "auto" means `JOURNEYMAN_EMBEDDER`, or else
             "local" if the `knowledge` extra is installed. See `embedders.resolve` for names.
     """
@@ -37,10 +38,15 @@ class Index:
     def __init__(
         self, path: str | PathLike[str] | None = None, *, embedder: EmbedderChoice = "auto"
     ) -> None:
-        self.path = None if path is None else Path(path).expanduser().absolute()
-        self.embedder = resolve(embedder)
-        self._storage: Storage = SQLiteStorage(self.path)
-        self._partition = ""
+        self.path: Path | None = None
+        self.embedder, self._partition = resolve(embedder), ""
+        if in_postgres(path):
+            from journeyman.index.postgres import PostgresStorage
+
+            self._storage: Storage = PostgresStorage(str(path))
+        else:
+            self.path = None if path is None else Path(path).expanduser().absolute()
+            self._storage = SQLiteStorage(self.path)
 
     def partition(self, name: str) -> "Index":
         """A view of the same storage, with its own items, ids and word statistics. It is cheap."""
@@ -147,8 +153,9 @@ class Index:
             return None
         if state[0] not in (None, self.embedder.name):
             raise UsageError(
-                f"{self.path} was embedded with {state[0]}, not {self.embedder.name}. Use that "
-                "model, or embed it again with `Knowledge.add` or `Index.embed`."
+                f"{self.path or 'The index'} was embedded with {state[0]}, not "
+                f"{self.embedder.name}. Use that model, "
+                "or embed it again with `Knowledge.add` or `Index.embed`."
             )
         return state[1]
 

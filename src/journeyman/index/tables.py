@@ -59,7 +59,7 @@ class Row(NamedTuple):
 def partition(db: Connection, name: str, create: bool = False) -> Partition:
     """`create` is for a change, and so raises the version."""
     if create:
-        db.execute("INSERT OR IGNORE INTO partitions (name) VALUES (?)", [name])
+        db.execute("INSERT INTO partitions (name) VALUES (?) ON CONFLICT DO NOTHING", [name])
         db.execute("UPDATE partitions SET version = version + 1 WHERE name = ?", [name])
     sql = f"SELECT {', '.join(Partition._fields)} FROM partitions WHERE name = ?"
     return Partition(*db.execute(sql, [name]).fetchone() or ())
@@ -99,7 +99,7 @@ def swap(
         sql = "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)"
         db.execute(sql, [key, tokens(part, words)])
         sql = "DELETE FROM labels WHERE (part, name, value, item) = (?, ?, ?, ?)"
-        db.executemany(sql, _labels(part, metadata, key))
+        db.executemany(sql, labels(part, metadata, key))
         db.execute("DELETE FROM vectors WHERE item = ?", [key])
         db.execute("DELETE FROM items WHERE key = ?", [key])
     for source, row in new:
@@ -109,7 +109,7 @@ def swap(
         sql = "INSERT INTO postings (rowid, terms) VALUES (?, ?)"
         db.execute(sql, [key, tokens(part, row.terms)])
         sql = "INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?)"
-        db.executemany(sql, _labels(part, row.metadata, key))
+        db.executemany(sql, labels(part, row.metadata, key))
         sql = "INSERT INTO vectors VALUES (?, ?, ?)"
         db.execute(sql, [key, part, kept.get((row.title, row.text))])
     sql = "UPDATE partitions SET items = items + ?, terms = terms + ? WHERE key = ?"
@@ -125,7 +125,7 @@ def matching(db: Connection, part: int, where: Sequence[Condition]) -> set[int] 
     """The keys of the items that meet every condition, or `None` if there is no condition."""
     found: set[int] | None = None
     for name, operator, values in where:
-        test, given = "value = ?", [[_label(value)] for value in values]
+        test, given = "value = ?", [[label(value)] for value in values]
         if operator == "prefix":
             test, given = "value >= ? AND value < ?", [[values[0], f"{values[0]}\U0010ffff"]]
         elif operator != "in":  # SQLite holds any text to be greater than any number
@@ -138,16 +138,16 @@ def matching(db: Connection, part: int, where: Sequence[Condition]) -> set[int] 
     return found
 
 
-def _labels(part: int, metadata: str, key: int) -> Iterator[tuple[int, str, Any, int]]:
+def labels(part: int, metadata: str, key: int) -> Iterator[tuple[int, str, Any, int]]:
     for name, values in msgspec.json.decode(metadata).items():
         for value in values if isinstance(values, list) else [values]:
             if isinstance(value, str | int | float):
-                yield part, name, _label(value), key
+                yield part, name, label(value), key
             if isinstance(value, str) and _NUMERAL.fullmatch(value):  # a table's cells are all text
                 yield part, name, float(value), key
 
 
-def _label(value: str | int | float) -> str | int | float:
+def label(value: str | int | float) -> str | int | float:
     if isinstance(value, int) and abs(value) >= 1 << 63:
         value = str(value)
     if isinstance(value, str) and len(value) > 300:

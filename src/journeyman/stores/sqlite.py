@@ -117,7 +117,7 @@ class SQLiteStore:
                     "UPDATE logs SET length = ?, updated = ? WHERE id = ?",
                     [size + len(events), events[-1].time, id],
                 )
-                _list_runs(db, id, enumerate(events, size))
+                list_runs(db, id, enumerate(events, size))
             if release and epoch:
                 self._release(db, log, epoch)
             return ()
@@ -150,19 +150,9 @@ class SQLiteStore:
         return await self._db.read(work)
 
     def _events(self, db: Connection, log: int, start: int, end: int) -> list[Recorded]:
-        """A lost or altered event could make a write run again, so each is checked."""
         query = "SELECT crc, data FROM events WHERE id >= ? AND id < ? ORDER BY id"
         rows = db.execute(query, [(log << 32) + start, (log << 32) + end]) if end > start else ()
-        try:
-            events = [_decode(data) for crc, data in rows if zlib.crc32(data) == crc]
-        except (msgspec.DecodeError, TypeError):
-            events = []
-        if len(events) != end - start:
-            raise JournalError(
-                f"The journal {self._db.path} is damaged: events are missing or altered. "
-                "It was left as it is. Restore a backup."
-            )
-        return events
+        return decoded(rows, end - start, self._db.path)
 
     async def runs(self, query: Query) -> list[RunInfo]:
         stored = "running" if query.status == "interrupted" else query.status
@@ -267,6 +257,20 @@ class SQLiteStore:
         _close(self._db, self._presence)
 
 
+def decoded(rows: Iterable[tuple[int, bytes]], count: int, journal: object) -> list[Recorded]:
+    """A lost or altered event could make a write run again, so each is checked."""
+    try:
+        events = [_decode(data) for crc, data in rows if zlib.crc32(data) == crc]
+    except (msgspec.DecodeError, TypeError):
+        events = []
+    if len(events) != count:
+        raise JournalError(
+            f"The journal {journal} is damaged: events are missing or altered. "
+            "It was left as it is. Restore a backup."
+        )
+    return events
+
+
 def _log(db: Connection, name: str) -> tuple[int, int, int, str | None, float]:
     query = "SELECT id, length, epoch, driver, updated FROM logs WHERE name = ?"
     return db.execute(query, [name]).fetchone() or (0, 0, 0, None, 0.0)
@@ -277,17 +281,17 @@ def _close(db: Database, presence: Presence) -> None:
     presence.leave()
 
 
-def _list_runs(db: Connection, log: int, events: Iterable[tuple[int, Recorded]]) -> None:
+def list_runs(db: Any, log: int, events: Iterable[tuple[int, Recorded]]) -> None:
+    """Keep the table of runs in step with events, in SQL that PostgreSQL takes too."""
     for position, event in events:
         if isinstance(event, RunStarted):
             row = [event.run, log, position, event.name, event.user, event.time, event.time]
-            add = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, 1)"
+            add = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, 1)
+                ON CONFLICT DO NOTHING"""
             if not db.execute(add, [*row, tenant_of(event.run)]).rowcount:
                 raise Busy(f"The journal already has a run {event.run!r}.")
         elif status := STATUS_AFTER.get(type(event)):
-            change = (
-                "UPDATE runs SET status = ?1, active = ?1 = 'running', updated = ? WHERE id = ?"
-            )
-            db.execute(change, [status, event.time, event.run])
+            change = "UPDATE runs SET status = ?, active = ?, updated = ? WHERE id = ?"
+            db.execute(change, [status, int(status == "running"), event.time, event.run])
         elif isinstance(event, Answered):
             db.execute("UPDATE runs SET active = 1 WHERE id = ? AND status = 'paused'", [event.run])
