@@ -73,13 +73,13 @@ async def test_a_guard_that_breaks_lets_nothing_through():
 
 async def test_a_models_verdict_blocks_and_counts_in_the_runs_usage():
     def reply(request):
-        asks = "unrelated to this topic: weather" in request.instructions
-        yes = asks and "poem" in request.messages[0].text
-        return {"reason": "It is a poem.", "yes": yes} if request.output else "Sunny"
+        if "- weather: the weather" in request.instructions:
+            return {"category": "other" if "poem" in request.messages[0].text else "weather"}
+        return {"category": "ordinary_request"} if request.output else "Sunny"
 
-    guards = [prompt_injection(), off_topic("weather")]
+    guards = [prompt_injection(), off_topic("the weather")]
     stream = (agent := Agent(ScriptedModel(reply, repeat=True), guards=guards)).stream("Rain?")
     assert [event.text async for event in stream if isinstance(event, e.TextDelta)] == ["Sunny"]
     assert stream.run.usage.requests == 3
-    with pytest.raises(Blocked, match="off_topic blocked the input: It is a poem"):
+    with pytest.raises(Blocked, match="off_topic blocked the input: About anything else"):
         await agent.run("Write a poem")

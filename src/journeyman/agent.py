@@ -119,11 +119,13 @@ class Agent(Generic[Deps, Out]):
         self.memory = self.tool(memory) if memory else None
 
     @staticmethod
-    def from_file(path: str | PathLike[str]) -> "Agent[Any, Any]":
+    def from_file(
+        path: str | PathLike[str], *, model: str | Model | None = None
+    ) -> "Agent[Any, Any]":
         """The agent that a YAML or JSON file describes."""
         from journeyman.agent_file import load_agent_file
 
-        return load_agent_file(path)
+        return load_agent_file(path, model=model)
 
     @property
     def model(self) -> Model:

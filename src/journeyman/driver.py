@@ -16,6 +16,7 @@ from journeyman import events as e
 from journeyman import secrets
 from journeyman.context import active
 from journeyman.errors import (
+    Busy,
     Cancelled,
     CodeFailed,
     JourneymanError,
@@ -87,6 +88,29 @@ async def drive(job: Job, feed: Feed | None = None) -> Run[Any]:
     return run
 
 
+async def accept(job: Job) -> None:
+    """Record a run's opening, once for its id, and leave the driving to a later resume."""
+    store, started, run_id = job.journal.store, job.opening[0], job.run_id
+    assert run_id and isinstance(started, e.RunStarted)
+    name = started.conversation or f"~{run_id}"
+    epoch = 0
+    try:
+        epoch, _, past = await store.claim(name) if started.conversation else (0, 0, ())
+        log = Log(past)
+        if log.status == "running" or (log.status == "paused" and log.answered):
+            raise Busy(f"A run is active in {name!r}. Try again when it has ended.")
+        events = [_stamped(event, run_id) for event in (*_giving_way(log), *job.opening)]
+        if await store.append(name, events, after=len(past), epoch=epoch or None):
+            raise Busy(f"{name!r} changed meanwhile. Try again.")
+    except Busy:
+        if not await job.journal.find(run_id):
+            raise
+        _check_same(job, (await job.journal.get(run_id)).events)
+    finally:
+        if epoch:
+            await store.release(name, epoch)
+
+
 class Driver:
     def __init__(self, job: Job, run_id: str, log_name: str, feed: Feed | None) -> None:
         self.job, self.journal, self.run_id, self.feed = job, job.journal, run_id, feed
@@ -117,8 +141,7 @@ class Driver:
         return _observed(self.log.apply(event))
 
     def _stamped(self, event: e.Recorded) -> e.Recorded:
-        event.run, event.time = event.run or self.run_id, time.time()
-        return secrets.scrub(event)
+        return _stamped(event, self.run_id)
 
     async def flush(self, even_if_idle: bool = False) -> None:
         """Save what was noted, and learn of answers and cancellation. Raises if the run is over."""
@@ -163,6 +186,8 @@ class Driver:
                         del self._unsaved[0]  # an append went through after its task was cancelled
                     else:
                         self.show(self._apply(event))
+            if self.feed:
+                self.feed.saved(self._length, batch)
             self._length += len(batch)
             del self._unsaved[: len(batch)]
             if last:
@@ -222,18 +247,18 @@ class Driver:
             return True
         if not self.job.opening:
             return False
-        if log.started and log.status in ("running", "paused"):
-            old, reason = log.started.run, "A new message arrived first."
-            for pending in log.pending:
-                self.note(e.Answered(pending.id, "deny", "journeyman", reason, run=old))
-            self.note(e.RunCancelled(reason, "journeyman", run=old))
+        for event in _giving_way(log):
+            self.note(event)
         for event in self.job.opening:
             self.show(self.note(event))
         return True
 
     async def _work(self) -> Run[Any]:
         log, is_new = self.log, bool(self._unsaved)
-        if not is_new:
+        if not is_new and len(log.events) <= 2 - self.job.is_workflow:  # it was only accepted
+            for event in log.events:
+                self.show(_observed(event))
+        elif not is_new:
             assert log.started
             self.show(self.note(e.RunResumed(log.started.name, self.job.is_workflow)))
         if (
@@ -334,6 +359,20 @@ class Driver:
 
 
 _OVER = ("finished", "cancelled")
+
+
+def _stamped(event: e.Recorded, run_id: str) -> e.Recorded:
+    event.run, event.time = event.run or run_id, time.time()
+    return secrets.scrub(event)
+
+
+def _giving_way(log: Log) -> list[e.Recorded]:
+    """What ends a conversation's open run, so that the next can begin."""
+    if not (log.started and log.status in ("running", "paused")):
+        return []
+    old, reason = log.started.run, "A new message arrived first."
+    denials = [e.Answered(one.id, "deny", "journeyman", reason, run=old) for one in log.pending]
+    return [*denials, e.RunCancelled(reason, "journeyman", run=old)]
 
 
 def _observed(event: e.Recorded) -> e.Recorded:

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Self
 
 from journeyman.errors import NotFinished
-from journeyman.events import Event
+from journeyman.events import Event, Recorded
 from journeyman.run import Output_co, Run
 
 
@@ -22,6 +22,9 @@ class Feed:
         self.events.append(event)
         if self.waiter:
             self.wake()
+
+    def saved(self, start: int, events: Sequence[Recorded]) -> None:
+        """Hear that the journal now has these events, from position `start` of their log on."""
 
     def wake(self, _: object = None) -> None:
         waiter, self.waiter = self.waiter, None

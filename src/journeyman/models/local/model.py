@@ -9,7 +9,7 @@ from threading import Event, Lock
 import msgspec
 
 from journeyman.errors import ContextOverflow, ModelError, UsageError
-from journeyman.messages import Assistant, Json, Message, User
+from journeyman.messages import Json, Message, ToolResult, User
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply
 from journeyman.models.chat import OpenAIChat
 from journeyman.models.chat_reply import ChatDecoder
@@ -18,6 +18,7 @@ from journeyman.models.local.grammar import value_grammar
 from journeyman.models.local.progress import holding
 from journeyman.models.local.prompted import with_prompted_tools
 from journeyman.models.local.sources import default_name, locate
+from journeyman.models.wire import readable
 from journeyman.schema import checker
 from journeyman.threads import in_thread
 
@@ -42,6 +43,7 @@ class Local(Model):
 
     provider = "local"
     price = Price(0, 0)
+    media_types = ()
 
     def __init__(
         self,
@@ -69,9 +71,11 @@ class Local(Model):
 
     async def complete(self, call: ModelCall) -> Reply:
         RealRequests.check(self)
-        if isinstance(last := call.messages[-1], User) and last.media:
+        if any(isinstance(message, User) and message.media for message in call.messages):
             raise UsageError(f"{self.id} reads only text. Use a hosted model for images and files.")
-        call = _with_chosen_tool(replace(call, messages=call.each_once(_text_only, call.messages)))
+        call = _with_chosen_tool(
+            replace(call, messages=call.each_once(self._text_only, call.messages))
+        )
         engine = await self._loaded()
         if not self._native_tools:
             return await with_prompted_tools(call, partial(self._ask, engine))
@@ -83,6 +87,9 @@ class Local(Model):
             call.listener.discard("The answer did not fit its type.")
         typed = await self._ask(engine, replace(call, tools=()))
         return msgspec.structs.replace(typed, usage=reply.usage + typed.usage)
+
+    def _text_only(self, message: Message) -> Message:
+        return readable(message, (), self.id) if isinstance(message, ToolResult) else message
 
     async def _loaded(self) -> Engine:
         if self._engine and self._process == os.getpid():
@@ -132,13 +139,6 @@ class Local(Model):
                 f"holds {error['n_ctx']:,}. Shorten it, or pass a larger window to Local."
             )
         return ModelError(f"{self.id} could not answer: {str(error.get('message'))[:500]}")
-
-
-def _text_only(message: Message) -> Message:
-    if isinstance(message, Assistant) or not message.media:
-        return message
-    notice = f"[Files not shown, since this model reads only text: {len(message.media)}]"
-    return msgspec.structs.replace(message, text=f"{message.text}\n{notice}", media=())
 
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
