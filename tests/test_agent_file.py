@@ -125,7 +125,7 @@ async def test_an_mcp_command_runs_beside_the_file(load, tmp_path, monkeypatch):
         "server.add_tool(lambda: os.environ['WORD'], name='word')\nserver.run('stdio')"
     )
     monkeypatch.setenv("PYTHON", sys.executable)
-    text = "mcp:\n  server: ['${PYTHON}', serve.py]\n  env: {WORD: 42}"
+    text = "mcp:\n  server: ['${PYTHON}', serve.py]\n  env: {WORD: 42}\n  trusted: yes"
     agent = load(text, call("word"), "Done")
     await agent.run("Go")
     await agent.brief.tool_sets[0].close()
@@ -144,9 +144,10 @@ async def test_memory_lasts_from_one_load_to_the_next(load):
     [
         ("", "line 1: this is no agent"),
         ("name: a\ninstrutions: b", "line 2: instrutions: .* Did you mean instructions"),
-        ("limits:\n  step: 3", "line 2: limits.step: .* Did you mean steps"),
+        ("limits:\n  usd: 1\n  step: 3", "line 3: limits.step: .* Did you mean steps"),
         ("limits:\n  usd: -1", "line 1: limits: .* from 0 up"),
         ("settings:\n  temperature: warm", "line 2: settings.temperature: .* number"),
+        ("settings: {top_p: .5, temperature: nan}", "line 1: settings.temperature: .* finite"),
         ("model: gpt4", "line 1: model: Unknown model"),
         ("model:\n  name: a\n  api_key: ${NOT_SET}", "line 3: model.api_key: NOT_SET is not set"),
         ("tools:\n- calculator\n- calculater", r"line 3: tools\[1\]: .* Did you mean calculator"),

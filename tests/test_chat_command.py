@@ -189,8 +189,8 @@ def test_a_loaded_file_never_chooses_the_options_of_continue(server, model, tmp_
 
 
 def test_a_model_on_this_machine_gets_no_tool_that_reaches_out():
-    listed = journeyman("chat", "--model", "ollama:small", input="/tools").stdout
-    assert [line.split()[0] for line in listed.strip().splitlines()] == [
+    listed = journeyman("chat", "--model", "openai:m", input="/model ollama:small\n/tools").stdout
+    assert [line.split()[0] for line in listed.strip().splitlines()[2:]] == [
         "calculator",
         "current_time",
     ]

@@ -25,7 +25,7 @@ Several = Annotated[list[T], BeforeValidator(_listed)]
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ModelEntry(_Entry):
@@ -80,6 +80,10 @@ class AgentFile(_Entry):
 
 def json_schema() -> str:
     schema = AgentFile.model_json_schema(schema_generator=Untitled)
+    for key, value in schema["properties"].items():
+        if items := value.get("items"):  # one item may stand for the list
+            either = [items, {"type": "array", "items": items}]
+            schema["properties"][key] = {"description": value["description"], "anyOf": either}
     return json.dumps({"$schema": Untitled.schema_dialect, **schema}, indent=2) + "\n"
 
 

@@ -66,10 +66,9 @@ def ask(
 @step_option
 def resume(run_id: str, journal: str | None, as_json: bool, step: bool, **choice: Any) -> None:
     """Continue a run. One that began with --agent, or in a program, needs --agent here too."""
-    book = options.load_agent(journal, choice["agent"]).journal if choice["agent"] else None
-    metadata = asyncio.run((book or options.open_journal(journal)).get(run_id)).metadata
+    metadata = asyncio.run(options.journal_of(journal, choice).get(run_id)).metadata
     began = metadata["command"] if isinstance(metadata.get("command"), dict) else None
-    if not book and (began is None or "agent" in began):
+    if not choice["agent"] and (began is None or "agent" in began):
         spec = shlex.quote(str(began["agent"])) if began else "MODULE:NAME"
         raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
     choice = options.as_before(choice, began or {})

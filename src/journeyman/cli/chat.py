@@ -12,11 +12,12 @@ from typing import Any
 
 import click
 
-from journeyman import archive
+from journeyman import archive, tools
 from journeyman import events as e
 from journeyman.agent import Agent
 from journeyman.cli import options
 from journeyman.cli.ask import attend
+from journeyman.cli.chat_assistant import default_agent
 from journeyman.cli.debugging import step_option
 from journeyman.cli.runs import dollars
 from journeyman.cli.terminal import one_line, say, write
@@ -62,8 +63,7 @@ def chat(
     """Talk with an agent. Type /help there for its commands."""
     with asyncio.Runner() as runner:
         if go_on:
-            own = options.load_agent(journal, **choice).journal if choice["agent"] else None
-            book = own or options.open_journal(journal)
+            book = options.journal_of(journal, choice)
             conversation, choice = runner.run(_latest(book, conversation, user, choice))
         agent = options.load_agent(journal, **choice, for_chat=True)
         if not isinstance(agent, Agent):
@@ -80,10 +80,10 @@ async def _chats(journal: Journal, user: str | None) -> list[RunInfo]:
 async def _latest(
     journal: Journal, name: str | None, user: str | None, choice: dict[str, Any]
 ) -> tuple[str | None, dict[str, Any]]:
-    """The last chat with this agent, and its options. A loaded file's options do not count."""
+    """The last chat with this agent, and its options."""
     for info in await _chats(journal, user):
         kept = (await journal.get(info.id)).metadata if name in (None, info.log) else {}
-        if kept.get("chat") == info.log and kept["command"].get("agent") == choice["agent"]:
+        if kept.get("chat") == _mark(info.log, choice):
             return info.log, options.as_before(choice, kept["command"])
     say("There is no such chat yet, so this is a new one.", dim=True)
     return name, choice
@@ -144,9 +144,12 @@ class _Chat:
         elif word[0] == "/" and word[1:].isalpha():  # a path such as /etc/hosts is a message
             raise UsageError(f"There is no command {word}. They are: {', '.join(COMMANDS)}.")
         else:
-            metadata = {"chat": self.conversation, "command": options.to_keep(self.choice)}
-            whose = {"conversation": self.conversation, "user": self.user}
-            self._attend(self.agent.stream(line, metadata=metadata, **whose))  # type: ignore[arg-type]
+            kept = options.to_keep(self.choice)
+            metadata = {"chat": _mark(self.conversation, self.choice), "command": kept}
+            stream = self.agent.stream(
+                line, conversation=self.conversation, user=self.user, metadata=metadata
+            )
+            self._attend(stream)
 
     def _attend(self, stream: Stream[Any]) -> None:
         from journeyman.cli.chat_screen import Screen
@@ -182,13 +185,13 @@ class _Chat:
         write("\n".join([*(f"{name:<8} {about}" for name, about in COMMANDS.items()), _KEYS]))
 
     async def do_tools(self, _: str) -> None:
-        tools = await self.agent.brief.all_tools(Context(None, "", self.conversation, self.user))
-        width = max(map(len, tools), default=0)
-        for name, tool in tools.items():
+        found = await self.agent.brief.all_tools(Context(None, "", self.conversation, self.user))
+        width = max(map(len, found), default=0)
+        for name, tool in found.items():
             effect = "asks first" if tool.approval else tool.effect
             about = one_line(tool.spec.description, max(64 - width, 30))
             write(f"{name:<{width}}  {effect:<10}  {about}")
-        if not tools:
+        if not found:
             write("This agent has no tools.")
 
     async def do_memory(self, words: str) -> None:
@@ -249,6 +252,11 @@ class _Chat:
             if not (url or ":" in name or name == "local"):
                 chosen["base_url"] = self.choice["base_url"]
             model = options.choose_model(**chosen)
+            if not (self.choice["agent"] or self.choice["docs"]):  # its tools suit its model
+                self.agent = default_agent(model, for_chat=True)
+                if self.choice["files"]:
+                    self.agent.tool(tools.Files(self.choice["files"]))
+                self.agent.journal = self.journal
             self.agent.brief = dataclasses.replace(self.agent.brief, model=model)
             self.choice |= chosen
         write(f"The model is {self.agent.model.id}.")
@@ -259,6 +267,11 @@ class _Chat:
         usage, costs = sum((one.usage for one in replies), Usage()), list(map(cost_of, replies))
         cost = None if None in costs else sum(filter(None, costs))
         write(f"{usage.requests} requests · {_spent(usage, cost)}")
+
+
+def _mark(conversation: str, choice: dict[str, Any]) -> list[str]:
+    """It fits neither a copy under another name, nor the agent.yaml of another folder."""
+    return [conversation, os.path.abspath(choice["agent"]) if choice["agent"] else ""]
 
 
 def _new_name() -> str:

@@ -104,9 +104,18 @@ def load_agent(
     return found  # type: ignore[no-any-return]
 
 
+def journal_of(journal: str | None, choice: dict[str, Any]) -> Journal:
+    """Where the chosen agent keeps its runs."""
+    if journal or not choice["agent"]:
+        return open_journal(journal)
+    return load_agent(None, choice["agent"], choice["model"], choice["base_url"]).journal
+
+
 def to_keep(choice: dict[str, Any]) -> dict[str, str]:
     """The options for a run's metadata. A URL with a password or a query is never stored."""
     kept = {name: value for name, value in choice.items() if value}
+    for name in kept.keys() & {"files", "docs"}:
+        kept[name] = os.path.abspath(os.path.expanduser(kept[name]))
     if {"@", "?"} & set(kept.get("base_url", "")):
         kept["base_url"] = ""
     return kept

@@ -74,4 +74,7 @@ def load_env() -> None:
                 "Set both in the same place."
             )
         else:
-            os.environ[name] = value
+            try:
+                os.environ[name] = value
+            except ValueError:
+                raise UsageError(f"{name} in .env cannot be set. Is the locale UTF-8?") from None
