@@ -1,14 +1,13 @@
 """Each kind of fault, on each codec."""
 
 import json
+import random
 from contextlib import suppress
 
 import msgspec
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from providers.formats import MODELS, Heard, Says, answer, both_ways, every_format, model_at
-from support import Request, Response, Server, events
+from providers.formats import Heard, Says, answer, both_ways, every_format, model_at
+from support import Request, Response, events
 
 from journeyman import Agent, Limits, ModelCall, Settings
 from journeyman import errors as e
@@ -277,32 +276,29 @@ def places(value):
             yield from places(value[key])
 
 
-@pytest.fixture(scope="module")
-def lasting_server():
-    with Server() as running:
-        yield running
-
-
-@settings(max_examples=150)
-@given(st.sampled_from(list(MODELS)), st.data())
-async def test_a_reply_with_any_one_value_spoilt_gives_a_sound_reply_or_a_model_error(
-    lasting_server, format, data
+@every_format
+@both_ways
+async def test_a_reply_with_one_value_spoilt_gives_a_sound_reply_or_a_model_error(
+    server, format, stream
 ):
-    model = model_at(lasting_server, format)
-    path = model.url(stream := data.draw(st.booleans()))
-    reply = PAYS(Request("POST", path, {}, json.dumps({"stream": stream, "messages": []})))
-    lines = (
-        [c.removeprefix(b"data: ") for c in reply.chunks if b"[DONE]" not in c] if stream else []
-    )
-    values = [json.loads(line) for line in lines] or [reply]
-    holder, key = data.draw(st.sampled_from(list(places(values))))
-    holder[key] = data.draw(st.sampled_from([None, 7, -1.5, "x", [], [1], {}, {"a": 1}, True]))
-    if stream:
-        reply.chunks = [frame(format, value) for value in values]
-    lasting_server.reply(reply if stream else Response(json.dumps(values[0])))
-    with suppress(e.ModelError):
-        got = await model.complete(
-            ModelCall(model, [User("Go.")], listener=Heard() if stream else None)
+    model, chance = model_at(server, format), random.Random(0)
+    request = Request("POST", model.url(stream), {}, json.dumps({"stream": stream, "messages": []}))
+    for _ in range(60):
+        reply = PAYS(request)
+        lines = (
+            [c.removeprefix(b"data: ") for c in reply.chunks if b"[DONE]" not in c]
+            if stream
+            else []
         )
-        assert msgspec.json.decode(msgspec.json.encode(got), type=Reply) == got
-        model.encode(ModelCall(model, [User("Go."), got.message]))
+        values = [json.loads(line) for line in lines] or [reply]
+        holder, key = chance.choice(list(places(values)))
+        holder[key] = chance.choice([None, 7, -1.5, "x", [], [1], {}, {"a": 1}, True])
+        if stream:
+            reply.chunks = [b"".join(frame(format, value) for value in values)]
+        server.reply(reply if stream else Response(json.dumps(values[0])))
+        with suppress(e.ModelError):
+            got = await model.complete(
+                ModelCall(model, [User("Go.")], listener=Heard() if stream else None)
+            )
+            assert msgspec.json.decode(msgspec.json.encode(got), type=Reply) == got
+            model.encode(ModelCall(model, [User("Go."), got.message]))

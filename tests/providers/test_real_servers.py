@@ -13,13 +13,13 @@ import pytest
 from providers.formats import answer, both_ways
 from support import ROOT
 
-from journeyman import Agent, Limits, Media, Settings, models, tool
+from journeyman import Agent, Limits, Media, ModelCall, Settings, models, tool
 from journeyman.errors import ContextOverflow, UnknownModel, UsageError
 from journeyman.messages import Assistant, User
 from journeyman.models.local import gguf_path
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
-SMALL, LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+TINY, SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{n}-Instruct" for n in ("135M", "360M", "1.7B"))
 STEADY = Settings(temperature=0, max_tokens=100)
 
 # SmolLM2's own template has no place for tools. These give it one, with a worked example.
@@ -107,12 +107,6 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def large_without_tools():
-    with llama_server(LARGE) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
     home, port, command = (
         tmp_path_factory.mktemp("ollama"),
@@ -120,8 +114,10 @@ def ollama(tmp_path_factory):
         program("ollama", "ollama"),
     )
     env = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
-    start = f"FROM {gguf_path(SMALL)}\nPARAMETER num_thread 1\nPARAMETER stop <|im_end|>\n"
+    options = "PARAMETER num_thread 1\nPARAMETER stop <|im_end|>\n"
+    start = f"FROM {gguf_path(SMALL)}\n{options}"
     files = {"tools": f'{start}TEMPLATE """{GO}"""', "narrow": f"{start}PARAMETER num_ctx 128"}
+    files["large"] = f"FROM {gguf_path(LARGE)}\n{options}"
     with serving([command, "serve"], port, "/", env=env) as url:
         for name, text in files.items():
             (home / "Modelfile").write_text(text)
@@ -192,10 +188,16 @@ async def test_ollama_is_not_sent_what_it_would_ignore_or_lacks(ollama):
         await Agent(models.Ollama("absent", base_url=ollama)).run("?")
 
 
-@pytest.mark.parametrize("name", ["llamacpp:smol", "steps:llamacpp:smol"], ids=["react", "steps"])
-async def test_a_protocol_finishes_a_task_where_the_template_ignores_tools(
-    large_without_tools, name, weather, asked
-):
-    await round_trip(
-        models.resolve(name, base_url=large_without_tools), weather, asked, stream=True
-    )
+@pytest.mark.parametrize("name", ["ollama:large", "steps:ollama:large"], ids=["react", "steps"])
+async def test_a_protocol_finishes_a_task_on_a_model_without_tools(ollama, name, weather, asked):
+    await round_trip(models.resolve(name, base_url=ollama), weather, asked, stream=True)
+
+
+async def test_tools_reach_the_model_although_llama_servers_template_ignores_them(weather):
+    with llama_server(TINY) as url:
+        for kind in (models.LlamaCpp, models.OpenAIChat):
+            model = kind("smol", base_url=f"{url}/v1")
+            call = ModelCall(
+                model, [User("Hi")], tools=[weather.spec], settings=Settings(max_tokens=1)
+            )
+            assert (await model.complete(call)).usage.input_tokens > 150
