@@ -83,7 +83,7 @@ def serve(
         runner = temporal_runner(temporal)
     agents, journal = load_served(**choice)
     app = create_app(agents, journal, max_runs=max_runs, runner=runner)
-    _allow_many_sockets()
+    allow_many_sockets()
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     listener = socket.create_server(address[:2], family=family)
     shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
@@ -125,7 +125,7 @@ async def _welcome(keys: Keys, url: str) -> None:
         write(f"Sign in within an hour: {url}/signin?token={await keys.link(secret)}")
 
 
-def _allow_many_sockets() -> None:
+def allow_many_sockets() -> None:
     """A run takes two, and the usual soft limit is 1,024 or 256."""
     if sys.platform != "win32":
         import resource

@@ -117,7 +117,7 @@ class Access:
         async with self._service.admitting(job.run_id):
             await accept(job)
             if (info := await self._find(run_id)).status == "interrupted":
-                await self._service.runner.wake(info)
+                await self._service.wake(info)
         return run_id
 
     async def follow(
@@ -209,7 +209,7 @@ class Access:
         async with self._service.admitting(info.id):
             await self._journal.answer(self._inner(pending_id), decision, value, self._by)
             if info.status == "paused" and await self._service.is_ours(info):
-                await self._service.runner.wake(info)
+                await self._service.wake(info)
         return run_id
 
     async def resume(self, run_id: str) -> None:
@@ -227,7 +227,7 @@ class Access:
 
         async with self._service.admitting(info.id):
             await self._journal._interject(info.id, decide)
-            await self._service.runner.wake(info)
+            await self._service.wake(info)
 
     async def cancel(self, run_id: str, reason: str = "") -> None:
         self.need("chat")

@@ -1,5 +1,6 @@
 """The JSON that the API takes and gives, from which its OpenAPI description is made."""
 
+import base64
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -18,8 +19,15 @@ class Given(BaseModel):
 
 class Attachment(Given):
     type: str = Field(pattern=r"^[\w.+-]+/[\w.+-]+$", examples=["image/png"])
-    data: Base64Bytes
+    data: Base64Bytes = Field(description="In base64.")
     name: str = ""
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _strictly(cls, data: Any) -> Any:
+        """Pydantic skips what is not base64, and would make a broken file of a data URL."""
+        base64.b64decode("".join(str(data).split()), validate=True)
+        return data
 
 
 class Moded(Given):

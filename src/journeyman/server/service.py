@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from journeyman.agent import Agent
+from journeyman.errors import JourneymanError
 from journeyman.memory import Memory
 from journeyman.server.catalog import Catalog
 from journeyman.server.keys import Keys
@@ -32,7 +32,7 @@ class Service:
         if not catalog.agents and self.journal.path:  # the memory of the command
             self.memories = [Memory.beside(self.journal)]
         self._max_runs = max_runs
-        self._entering: defaultdict[str, list[str]] = defaultdict(list)
+        self._entering: dict[str, str] = {}  # each run's tenant
         self._foreign: set[str] = set()
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -46,12 +46,14 @@ class Service:
     async def admitting(self, run_id: str) -> AsyncIterator[None]:
         """Hold a place for a run while it is made active in the journal, or refuse."""
         tenant = tenant_of(run_id)
+        while run_id in self._entering:  # noqa: ASYNC110 (a client's retry, which is rare)
+            await asyncio.sleep(0.01)
         if self.is_draining:
             raise Refusal(503, "The server is shutting down.", 1)
-        if len(self.runner.driving) + sum(map(len, self._entering.values())) >= self._max_runs:
+        if len(self.runner.driving) + len(self._entering) >= self._max_runs:
             raise Refusal(503, f"The server is at its limit of {self._max_runs:,} runs.", 1)
-        ahead = set(self._entering[tenant])
-        self._entering[tenant].append(run_id)
+        ahead = {other for other, owner in self._entering.items() if owner == tenant}
+        self._entering[run_id] = tenant
         try:
             if tenant:
                 most = (await self.keys.allowance(tenant)).concurrency
@@ -60,15 +62,21 @@ class Service:
                     raise Refusal(429, f"The limit is {most:,} active runs at a time.", 1)
             yield
         finally:
-            self._entering[tenant].remove(run_id)
-            if not self._entering[tenant]:
-                del self._entering[tenant]
+            del self._entering[run_id]
 
     async def is_ours(self, info: RunInfo) -> bool:
         """A run of the command or the library is left to its own program, which has its deps."""
         return info.name in self.catalog.agents and (
             bool(tenant_of(info.id)) or SERVED in (await self.journal.get(info.id)).metadata
         )
+
+    async def wake(self, info: RunInfo) -> None:
+        """The run is recorded, so a failure here must not tell its client to start another."""
+        try:
+            if not self.is_draining:
+                await self.runner.wake(info)
+        except JourneymanError as error:
+            logger.warning("Run %s will be woken later: %s", info.id, error)
 
     def start(self) -> None:
         self._sweeper = self._sweeper or asyncio.create_task(self._sweep_forever())
@@ -91,7 +99,7 @@ class Service:
             info = None if run_id in self.runner.driving else await self.journal.find(run_id)
             if info and info.status in ("interrupted", "paused"):
                 if await self.is_ours(info):
-                    await self.runner.wake(info)
+                    await self.wake(info)
                 else:
                     self._foreign.add(run_id)
 
