@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import pytest
 from providers.formats import Heard, Says, answer, both_ways, every_format, model_at
-from support import Request, Response, events
+from support import Request, Response
 
 from journeyman import Agent, Limits, ModelCall, Settings
 from journeyman import errors as e
@@ -28,7 +28,11 @@ def altered(says, change):
 
 
 def frame(format, value):
-    return f"{json.dumps(value)}\n".encode() if format == "ollama" else events(value).chunks[0]
+    return (
+        f"{json.dumps(value)}\n".encode()
+        if format == "ollama"
+        else f"data: {json.dumps(value)}\n\n".encode()
+    )
 
 
 def asking(model):
