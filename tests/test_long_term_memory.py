@@ -331,10 +331,13 @@ async def test_with_embeddings_a_fact_is_recalled_by_meaning():
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(400)
 def test_a_fact_told_to_a_real_model_in_one_process_is_recalled_in_another(tmp_path):
     code = (
         "import sys, journeyman\n"
-        "model = 'local:HuggingFaceTB/SmolLM2-1.7B-Instruct'\n"
+        "from journeyman.models.local import Local\n"
+        # On a busy machine, several threads spend their time waiting for each other.
+        "model = Local('HuggingFaceTB/SmolLM2-1.7B-Instruct', threads=1)\n"
         "agent = journeyman.Agent(model, memory=True, journal=sys.argv[1])\n"
         "print(agent.run_sync(sys.argv[2], user='ada').output)"
     )
