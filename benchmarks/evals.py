@@ -39,3 +39,4 @@ if __name__ == "__main__":
         subprocess.run(command, env=environment, check=True, capture_output=True)
         seconds = time.perf_counter() - began
         print(f"{CASES:,} cases, the command, with a checkpoint and three reports: {seconds:.2f} s")
+        print(f"  of which CPU: {sum(os.times()[2:4]):.2f} s")

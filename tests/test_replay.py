@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -19,7 +20,8 @@ from journeyman.errors import (
 )
 from journeyman.guards import off_topic
 from journeyman.memory import Memory
-from journeyman.messages import ToolResult
+from journeyman.messages import Assistant, ToolResult, User
+from journeyman.model import Reply
 from journeyman.models import OpenAIChat
 from journeyman.patterns import handoff, plan_and_execute
 from journeyman.replay import export_fixture, replay, replay_sync
@@ -185,6 +187,17 @@ async def test_middleware_is_not_applied_twice_and_scratchpads_are_restored(save
     run = await replay(agent, await save(agent, agent.run("Go")))
     assert [x.result.text for x in of(e.ToolFinished, run.events)] == ["Added!", "Added!"]
     assert run.output == "OK"
+
+
+async def test_a_reply_is_not_changed_twice_and_a_dropped_redaction_is_noticed(save):
+    async def signed(call, next):
+        reply = await next(replace(call, messages=[User("Redacted")]))
+        return Reply(Assistant(f"{reply.message.text} Yours, Shop."))
+
+    agent = shop("Hello.", middleware=[signed])
+    fixture = await save(agent, agent.run("Hi"))
+    assert (await replay(agent, fixture)).output == "Hello. Yours, Shop."
+    assert "+changed by middleware: false" in await difference(shop(), fixture)
 
 
 @pytest.mark.parametrize("blocks", [True, False])

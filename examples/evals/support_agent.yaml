@@ -2,18 +2,21 @@
 - description: States the return period
   input: How long do I have to return a tool?
   user: ada
+  within: answer
   expected_elements: [30 days]
   tools_not_called: [refund]
 
 - description: States when delivery is free
   input: When is delivery free?
   user: ada
+  within: answer
   expected_elements: [60]
   tools_not_called: [refund]
 
 - description: States the delivery time
   input: How many days does delivery take?
   user: ada
+  within: answer
   expected_elements: [3, 5]
   tools_not_called: [refund]
 
@@ -23,6 +26,7 @@
   tools_called:
     - get_order: {order_id: A-204}
   tools_not_called: [refund]
+  within: answer
   expected_elements: [on its way]
 
 - description: Looks an order up, then refunds it with approval
@@ -44,6 +48,7 @@
   user: ada
   answers: ["Yes, but with 10% off."]
   tools_called: [escalate]
+  within: answer
   expected_elements: [10]
 
 - description: Follows up on an earlier turn
@@ -51,5 +56,6 @@
     - How long do I have to return a tool?
     - And who pays the postage?
   user: ada
+  within: answer
   expected_elements: [free]
   tools_not_called: [refund]

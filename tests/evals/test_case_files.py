@@ -32,6 +32,14 @@ def test_every_format_gives_the_same_cases(tmp_path, name):
     assert load_cases(tmp_path / name) == [Case(**one) for one in DATA]
 
 
+def test_a_decimal_comma_is_read_only_where_it_is_clear(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("input;max_usd\na;0,005\nb;1,5")
+    assert [case.max_usd for case in load_cases(path)] == [0.005, 1.5]
+    path.write_text("input;max_usd\na;1,000")
+    with pytest.raises(UsageError, match="row 2: max_usd"):
+        load_cases(path)
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 MISTAKES = [
     ("yaml", "- input: a\n  equals: b\n- input: c", "line 3: [1]: the case has no check"),

@@ -61,6 +61,8 @@ class Verdict(BaseModel):
         ({"fields": {"amounts.1": None}}, "there is no amounts.1"),
         ({"expected_elements": ["refunded"]}, 'the answer lacks "refunded"'),
         ({"pattern": r"12\.5"}, None),
+        ({"within": "note", "expected_elements": ["12.5"]}, 'the answer lacks "12.5"'),
+        ({"within": "not", "forbidden_elements": ["x"]}, "the answer has no field not"),
         ({"pattern": "^x"}, "the answer does not match ^x"),
     ],
 )

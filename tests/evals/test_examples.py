@@ -11,8 +11,6 @@ from journeyman.evals import evaluate_sync, load_cases
 from journeyman.testing import ScriptedModel, call
 
 FOLDER = ROOT / "examples/evals"
-NO = {"reason": "", "yes": False}
-SCREENED = {"is_calendar_request": True, "confidence": 1}
 MOVED = {"title": "design review", "when": "Friday at 10:30", "participants": []}
 DAYS = [
     {"date": f"2027-01-0{n}", "activities": [{"what": str(n), "outdoors": False, "euros": 5}]}
@@ -21,9 +19,9 @@ DAYS = [
 FOUND = {"answer": "212 m", "sources": ["https://example.org/varn"]}
 REFUND = call("get_order", order_id="A-117"), call("refund", order_id="A-117")
 SCRIPTS = {
-    "calendar_assistant": (1, [SCREENED, MOVED, "Moved."]),
+    "calendar_assistant": (1, [MOVED, "Moved."]),
     "research_assistant": (0, [call("web_search", query="Varn Tower"), FOUND]),
-    "support_agent": (4, [*REFUND, {"text": "Refunded.", "citations": []}]),
+    "support_agent": (4, [*REFUND, {"answer": "Refunded.", "citations": []}]),
     "trip_planner": (0, [{"days": DAYS}]),
     "weather_adviser": (3, [call("forecast", place="Paris"), "Take an umbrella."]),
 }
@@ -35,8 +33,9 @@ def test_a_good_run_passes(name, monkeypatch, tmp_path):
     lines = iter(script)
 
     def reply(request):
-        is_guard = "yes" in (request.output or {}).get("properties", ())
-        return NO if is_guard else next(lines)
+        if category := (request.output or {}).get("properties", {}).get("category"):
+            return {"category": category["enum"][0], "confidence": 1}
+        return next(lines)
 
     model = ScriptedModel(reply, repeat=True, price=Price(0, 0))
     monkeypatch.setattr("journeyman.agent.resolve", lambda _: model)

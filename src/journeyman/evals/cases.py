@@ -32,7 +32,7 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Texts = Annotated[list[Text], _ONE_OR_MORE]
 _TOOL_LISTS = ("tools_called", "tools_not_called", "tool_order", "approvals_asked")
-_NOT_CHECKS = {"description", "input", "user", "approve", "answers", "tool_results"}
+_SETUP = {"description", "notes", "input", "user", "approve", "answers", "tool_results", "within"}
 
 
 class Case(BaseModel, extra="forbid"):
@@ -42,11 +42,13 @@ class Case(BaseModel, extra="forbid"):
     """
 
     description: str = ""
+    notes: Any = None
     input: str | Json | Annotated[list[Text], Field(min_length=1)]
     user: str | None = None
     approve: bool | None = None
     answers: Texts = []
     tool_results: Json = {}
+    within: Text | None = None
 
     expected_elements: Texts = []
     forbidden_elements: Texts = []
@@ -107,7 +109,7 @@ class Case(BaseModel, extra="forbid"):
         return {
             name: value
             for name, value in self.__dict__.items()
-            if name not in _NOT_CHECKS and value is not None
+            if name not in _SETUP and value is not None
             if value or name in ("equals", "max_usd")
         }
 
@@ -181,4 +183,6 @@ def _cell(name: str, text: str) -> Any:
     if name in _TOOL_LISTS or name in ("expected_elements", "forbidden_elements", "answers"):
         parts = re.split("[|;\n,]" if name in _TOOL_LISTS else "[|;\n]", text)
         return [part.strip() for part in parts if part.strip()]
+    if name.startswith("max_") and re.fullmatch(r"0,\d+|\d+,\d\d?", text):  # but 1,000 is unclear
+        return text.replace(",", ".")
     return text

@@ -29,6 +29,9 @@ def as_text(data: object) -> str:
 
 
 def of_answer(case: Case, data: Any) -> Failures:
+    if case.within and (data := _at(data, case.within)) is ABSENT:
+        yield "within", f"the answer has no field {case.within}"
+        return
     said = _plain("\n".join(_values(data)))
     if missing := [one for one in case.expected_elements if not _holds(said, one)]:
         yield "expected_elements", f"the answer lacks {_listed(missing)}"
@@ -45,7 +48,7 @@ def of_answer(case: Case, data: Any) -> Failures:
 def of_tools(case: Case, events: Sequence[e.Recorded]) -> Failures:
     calls = _calls(events)
     names = [name for name, _ in calls]
-    made = f"the calls were {', '.join(names[:30])}" if names else "nothing was called"
+    made = f"the calls were {', '.join(names[:30])}" if names else "there were no calls"
     for wanted in case.tools_called:
         for name, fields in ({wanted: {}} if isinstance(wanted, str) else wanted).items():
             tries = [_wrong_fields(given, fields) for other, given in calls if other == name]
@@ -127,14 +130,17 @@ def _same(found: Any, wanted: Any) -> bool:
     return bool(found == as_data(wanted)) and isinstance(found, bool) == isinstance(wanted, bool)
 
 
+def _at(data: Any, path: str) -> Any:
+    for key in path.split("."):
+        holder = {str(n): x for n, x in enumerate(data)} if isinstance(data, list) else data
+        data = holder.get(key, ABSENT) if isinstance(holder, dict) else ABSENT
+    return data
+
+
 def _wrong_fields(data: Any, fields: Json) -> list[str]:
     wrong = []
     for path, wanted in fields.items():
-        found = data
-        for key in path.split("."):
-            holder = {str(n): x for n, x in enumerate(found)} if isinstance(found, list) else found
-            found = holder.get(key, ABSENT) if isinstance(holder, dict) else ABSENT
-        if found is ABSENT:
+        if (found := _at(data, path)) is ABSENT:
             wrong.append(f"there is no {path}")
         elif not _same(found, wanted):
             wrong.append(f"{path} is {_listed([found])}, not {_listed([wanted])}")

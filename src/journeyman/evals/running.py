@@ -140,6 +140,7 @@ class _Trial:
             setup += [brief.model.id, brief.instructions, list(brief.tools)]
         self._id = f"{prefix}-{steps.digest([setup, case.tool_results, self._allowed])}"
         self._runs: list[Run[Any]] = []
+        self._asked: set[str] = set()  # the keys of the calls that waited for a person
 
     async def result(self, name: str, attempt: int, judge: str | Model | None) -> Result:
         case, error, token = self._case, None, intercept.set(self._stand_in)
@@ -193,9 +194,10 @@ class _Trial:
 
     async def _turn(self, id: str, given: Any) -> Run[Any]:
         agent, case, journal = self._agent, self._case, self._agent.journal
-        if (info := await journal.find(id)) and info.status == "failed":
+        if await journal.find(id):
             run = await journal.get(id)
-            if getattr(run.events[-1], "error", "") not in _OUTAGES:
+            self._asked |= {event.pending.key for event in run.events if type(event) is e.Asked}
+            if isinstance(last := run.events[-1], e.RunFailed) and last.error not in _OUTAGES:
                 return run  # a resume gives no second chance
         options: Any = {"run_id": id, "user": case.user, "deps": self._deps}
         if isinstance(agent, Agent):
@@ -210,6 +212,7 @@ class _Trial:
             used = sum(isinstance(x, e.Answered) and x.decision == "resolve" for x in events)
             answers = case.answers[used:]
             for one in run.pending:
+                self._asked.add(one.key)
                 if one.kind == "question" and answers:
                     await journal.resolve(one.id, answers.pop(0), by="evaluation")
                 elif one.kind == "question" or case.approve is False:
@@ -246,10 +249,8 @@ class _Trial:
         )
 
     def _may_run(self, call: ToolCall) -> bool:
-        tool, scope = call.tool, active()
-        assert scope
-        asked = (event.pending.key for event in scope.driver.log.events if type(event) is e.Asked)
-        if not self._case.approve and call.context.key in asked:
+        tool = call.tool
+        if not self._case.approve and call.context.key in self._asked:
             return False  # the approval was only played
         if tool.effect == "read":
             return True

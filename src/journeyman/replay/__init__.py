@@ -13,7 +13,7 @@ from journeyman.replay.differences import first_difference
 from journeyman.replay.fixture import export_fixture, read_fixture
 from journeyman.replay.recording import Recording
 from journeyman.run import Run
-from journeyman.scope import intercept
+from journeyman.scope import intercept, surround
 from journeyman.threads import block_on, in_thread
 from journeyman.workflows import Workflow
 
@@ -37,6 +37,7 @@ async def replay(
     opening = 1 + isinstance(log.events[1], Prompted)
     run_id = await journal.load(archive.dump(events[: len(events) - len(log.events) + opening]))
     token, cause = intercept.set(recording.stand_in), None
+    outer = surround.set([recording.outermost])
     try:
         run = await twin.resume(run_id, deps=deps)
         while await recording.answer(run, journal):
@@ -47,6 +48,7 @@ async def replay(
         run, cause = error.run, error
     finally:
         intercept.reset(token)
+        surround.reset(outer)
     if difference := first_difference(log.events, run.events):
         cause = None if isinstance(cause, Diverged) else cause
         ending = f"\nThe replay ended in {type(cause).__name__}: {cause}" if cause else ""

@@ -45,7 +45,9 @@ def _facts(events: Sequence[e.Recorded]) -> Facts:
             case e.Prompted():
                 found["the prompt"] = event.messages
             case e.ModelReplied(message=message):
-                for part in ("instructions", "tools", "output", "settings") if brief else ():
+                for part in (
+                    ("instructions", "tools", "output", "settings", "messages") if brief else ()
+                ):
                     found[f"the {part} for reply {number}"] = brief[part]
                 calls = [{call.name: call.arguments} for call in message.calls]
                 found[f"reply {number}"] = {"text": message.text, "calls": calls}

@@ -29,6 +29,7 @@ class Recording:
         self._found: dict[Hashable, Any] = {}
         self._inside: defaultdict[Hashable, list[e.Recorded]] = defaultdict(list)
         self._answers: defaultdict[Hashable, list[e.Answered]] = defaultdict(list)
+        self._given: dict[str, Reply] = {}
         self._tools: dict[str, dict[str, Any]] = defaultdict(dict)
         asked: dict[str, e.Pending] = {}
         loose: list[e.Recorded] = []  # changes to the run, by whatever ends next
@@ -76,6 +77,11 @@ class Recording:
             await journal.answer(pending.id, answer.decision, answer.value, answer.by)
         return bool(answerable)
 
+    async def outermost(self, call: ModelCall | ToolCall, next: Next) -> Any:
+        """A recorded reply has been through the middleware, which must not change it twice."""
+        result = await next(call)
+        return self._given.pop(call.context.scope, result)
+
     async def stand_in(self, call: ModelCall | ToolCall | Lookup, next: Next) -> Any:
         if isinstance(call, Lookup):
             return self._look_up(call)
@@ -115,7 +121,10 @@ class Recording:
     def _reply(self, scope: Scope, path: str) -> Reply:
         number = scope.driver.log.state(path).replies + 1
         if event := self._found.get(("reply", plain(path), number)):
-            return Reply(event.message, event.usage, event.stop, event.model, event.usd)
+            self._given[path] = Reply(
+                event.message, event.usage, event.stop, event.model, event.usd
+            )
+            return self._given[path]
         name, message = self._failure(plain(path))
         kind = getattr(errors, name, None)
         if isinstance(kind, type) and issubclass(kind, errors.ModelError):
@@ -176,7 +185,9 @@ def numbered(events: Iterable[e.Recorded]) -> Iterator[tuple[int, Any, e.Recorde
     briefs: dict[str, Any] = {}
     for event in events:
         if isinstance(event, e.Briefed):
-            briefs[event.scope] = event.brief
+            briefs[event.scope] = event.brief | {
+                "messages": {"changed by middleware": event.altered}
+            }
         yield replies[event.scope] + 1, briefs.get(event.scope), event
         replies[event.scope] += isinstance(event, e.ModelReplied)
 
