@@ -85,6 +85,12 @@ async def test_tools_take_options_and_paths_start_from_the_file(load, tmp_path):
     assert run.pending[0].reason.startswith("settle needs approval")
 
 
+async def test_code_mode_takes_a_list_of_tools(load):
+    text = "tools: {use: CodeMode, with: {tools: [tools.py:pay], name: run}}"
+    await (agent := load(text, call("run", code="await pay(amount=2)"), "Done")).run("Go")
+    assert "paid 2" in told(agent.model)[0]
+
+
 async def test_output_is_a_schema_or_a_class(load):
     schema = "output: {type: object, properties: {n: {type: integer}}, required: [n]}"
     agent = load(schema, {"n": "three"}, {"n": 3})
@@ -99,12 +105,10 @@ async def test_guards_and_limits(load):
         await load("guards: tools.py:polite", "Fine.").run("rude")
     with pytest.raises(Blocked, match="output"):
         await load("guards: [{use: 'tools.py:polite', on: output}]", "rude").run("Hello")
-    verdict = {"reason": "It is about cars.", "yes": True}
-    with pytest.raises(Blocked, match="cars"):
-        text = "guards: [{use: off_topic, with: {topic: tea}}]"
-        await load(text, *[lambda request: verdict if request.output else "Vroom."] * 2).run(
-            "Cars?"
-        )
+    text = "guards: {use: verdict, with: {allow: {tea: Tea}, block: {cars: It is about cars}}}"
+    script = [lambda request: {"category": "cars"} if request.output else "Vroom."] * 2
+    with pytest.raises(Blocked, match="It is about cars"):
+        await load(text, *script).run("Cars?")
     with pytest.raises(LimitExceeded):
         await load("limits: {steps: 1}\ntools: calculator", call("calculator")).run("Go")
 
@@ -125,8 +129,9 @@ async def test_an_mcp_command_runs_beside_the_file(load, tmp_path, monkeypatch):
         "server.add_tool(lambda: os.environ['WORD'], name='word')\nserver.run('stdio')"
     )
     monkeypatch.setenv("PYTHON", sys.executable)
-    text = "mcp:\n  server: ['${PYTHON}', serve.py]\n  env: {WORD: 42}\n  trusted: yes"
-    agent = load(text, call("word"), "Done")
+    text = "mcp:\n  server: ['${PYTHON}', serve.py]\n  env: {WORD: 42}\n"
+    text += "  trusted: yes\n  options: {word: {name: say}}"
+    agent = load(text, call("say"), "Done")
     await agent.run("Go")
     await agent.brief.tool_sets[0].close()
     assert "42" in told(agent.model)[0]
@@ -162,6 +167,7 @@ async def test_memory_lasts_from_one_load_to_the_next(load):
         ("tools:\n- tools.py:pai", "line 2: .* Did you mean pay"),
         ("tools:\n- tool.py:pay", "line 2: .* no file"),
         ("tools: [calculator, calculator]", "line 1: .* Two tools"),
+        ("mcp: {server: a, options: {b: {aproval: true}}}", "line 1: mcp: options.b.aproval"),
         ("guards:\n- offtopic", "line 2: .* Did you mean off_topic"),
         ("name: a\ndocuments: nowhere", "line 2: documents: there is no"),
         ("name: a\noutput: {n: int}", "line 2: output: .* JSON schema"),

@@ -21,7 +21,7 @@ from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError
 
 from journeyman import guards, secrets, tools
 from journeyman.agent import Agent
-from journeyman.agent_schema import AgentFile, GuardEntry, ModelEntry, ToolEntry
+from journeyman.agent_schema import AgentFile, GuardEntry, ModelEntry, ToolEntry, ToolFacts
 from journeyman.context import Context
 from journeyman.errors import UsageError
 from journeyman.guard import Guard
@@ -117,7 +117,7 @@ class _File:
             )
         adders: dict[str, Callable[..., object]] = {
             "guards": self._add_guard,
-            "tools": self._add_tool,
+            "tools": lambda parent, entry: parent.tool(self._tool(entry)),
             "mcp": self._add_server,
             "documents": self._add_documents,
             "agents": lambda parent, path: parent.tool(self._member(path, parent)),
@@ -135,7 +135,7 @@ class _File:
     def _at(self, *place: str | int) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, OSError) as error:
+        except Exception as error:
             raise self.document.error(place, secrets.scrub(str(error))) from error.__cause__
 
     def _expanded(self, value: Any, place: Place) -> Any:
@@ -171,17 +171,25 @@ class _File:
             return imported(output, self.folder) if output else str
         if not output.keys() & {"type", "enum", "anyOf", "oneOf", "allOf"}:
             raise UsageError("this should be a JSON schema. Begin it with `type: object`.")
+        if '"$ref"' in json.dumps(output):
+            raise UsageError("$ref is not read here. Use a YAML anchor, or FILE.py:CLASS.")
         return Annotated[Any, AfterValidator(checker(output)), _Described(output)]
 
     def _made(self, maker: Callable[..., Any], options: Json) -> Any:
         """Call a class with the file's options, each as the type that its parameter declares."""
-        hints, parameters = type_hints(maker), inspect.signature(maker).parameters
-        values = {}
+        parameters, values = inspect.signature(maker).parameters, {}
+        try:
+            hints = type_hints(maker)
+        except NameError:  # a type that is imported only for checkers
+            given = {name: one.annotation for name, one in parameters.items()}
+            hints = {name: hint for name, hint in given.items() if hint in (bool, int, float, str)}
         for name, value in options.items():
             if name not in parameters:
                 raise UsageError(f"there is no option {name}. {suggest(name, parameters)}")
             hint = hints.get(name, Any)
-            if isinstance(value, str) and re.search(r"(Collection|Iterable)\[", str(hint)):
+            if "ToolOptions" in str(hint):
+                hint = dict[str, Annotated[ToolFacts, AfterValidator(ToolFacts.given)]]
+            elif isinstance(value, str) and re.search(r"(Collection|Iterable)\[", str(hint)):
                 value = [value]
             elif isinstance(value, str) and "PathLike" in str(hint) and name != "server":
                 value = self._located(value)
@@ -189,14 +197,16 @@ class _File:
                 adapter = TypeAdapter(tuple[hint], config=_LENIENT)  # type: ignore[valid-type]
                 values[name] = adapter.validate_python([value])[0]
             except ValidationError as error:
-                raise UsageError(f"{name}: {error.errors()[0]['msg']}.") from None
+                first = error.errors()[0]
+                where = ".".join(map(str, (name, *first["loc"][1:])))
+                raise UsageError(f"{where}: {first['msg']}.") from None
         for name, parameter in parameters.items():
             if parameter.default is parameter.empty and name not in values:
                 raise UsageError(f"{maker.__name__} needs the option {name}.")
         return maker(**values)
 
-    def _add_tool(self, agent: Agent[Any, Any], given: str | ToolEntry) -> None:
-        entry = ToolEntry.model_validate({"use": given}) if isinstance(given, str) else given
+    def _tool(self, given: str | Json | ToolEntry) -> Any:
+        entry = ToolEntry.model_validate({"use": given} if isinstance(given, str) else given)
         if ":" in entry.use:
             found = imported(entry.use, self.folder)
         elif entry.use in dir(tools):
@@ -204,15 +214,17 @@ class _File:
         else:
             hint = suggest(entry.use, dir(tools))
             raise UsageError(f"{entry.use} is not built in. {hint} For yours: FILE.py:NAME.")
-        if inspect.isclass(found):
+        if entry.use == "CodeMode" and isinstance(inner := entry.options.get("tools"), list):
+            found = self._made(found, entry.options | {"tools": list(map(self._tool, inner))})
+        elif inspect.isclass(found):
             found = self._made(found, entry.options)
         elif entry.options:
             raise UsageError(f"`with` is for a class, such as Calendar, which {entry.use} is not.")
-        if facts := entry.model_dump(exclude={"use", "options"}, exclude_none=True):
+        if facts := entry.given():
             if hasattr(found, "tools") or isinstance(found, Agent):
                 raise UsageError(f"{min(facts)} is for a single tool. Try it under `with`.")
             found = tool(found, **facts)
-        agent.tool(found)
+        return found
 
     def _add_server(self, agent: Agent[Any, Any], given: str | Json) -> None:
         options = {"server": given} if isinstance(given, str) else given
@@ -267,8 +279,6 @@ class _Described:
         self._schema = schema
 
     def __get_pydantic_json_schema__(self, *_: object) -> Json:
-        if '"$ref"' in json.dumps(self._schema):
-            raise UsageError("$ref is not read here. Use a YAML anchor, or FILE.py:CLASS")
         return copy.deepcopy(self._schema)
 
 

@@ -39,9 +39,7 @@ class ModelEntry(_Entry):
     window: int | None = Field(None, gt=0)
 
 
-class ToolEntry(_Entry):
-    use: ToolName
-    options: Json = Field({}, alias="with", description="The arguments of a class.")
+class ToolFacts(_Entry):
     name: str | None = None
     description: str | None = None
     effect: Effect | None = None
@@ -50,6 +48,14 @@ class ToolEntry(_Entry):
     sends: bool | str | None = Field(None, union_mode="left_to_right")
     harmless: bool | None = None
     timeout: float | None = Field(None, gt=0)
+
+    def given(self) -> Json:
+        return self.model_dump(include=set(ToolFacts.model_fields), exclude_none=True)
+
+
+class ToolEntry(ToolFacts):
+    use: ToolName
+    options: Json = Field({}, alias="with", description="The arguments of a class.")
 
 
 class GuardEntry(_Entry):

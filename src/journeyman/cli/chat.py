@@ -114,6 +114,8 @@ class _Chat:
                     return
             except EOFError:
                 return
+            except UnicodeDecodeError:
+                raise UsageError("The piped input is not UTF-8 text.") from None
             except click.Abort:  # Ctrl-C clears the line
                 continue
             try:

@@ -101,6 +101,8 @@ def load_agent(
         found.tool(Files(files))
     if journal or found.journal.forgetful:
         found.journal = open_journal(journal, must_exist=False)
+    if isinstance(found, Agent) and found.memory:
+        found.memory.follow(found.journal)
     return found  # type: ignore[no-any-return]
 
 
