@@ -202,7 +202,7 @@ async def test_a_reply_is_not_changed_twice_and_a_dropped_redaction_is_noticed(s
 
 @pytest.mark.parametrize("blocks", [True, False])
 async def test_a_guard_that_asks_a_model_replays_and_is_missed_when_removed(save, blocks):
-    judge = ScriptedModel({"reason": "Because.", "yes": blocks})
+    judge = ScriptedModel({"category": "other" if blocks else "shopping"})
     agent = shop("Hello.", guards=[off_topic("shopping", judge)])
     fixture = await save(agent, agent.run("Hi"))
     assert (await replay(agent, fixture)).status == ("failed" if blocks else "finished")

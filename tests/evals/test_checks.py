@@ -135,7 +135,7 @@ async def test_cost_and_time():
 
 
 async def test_a_rubric_is_judged_by_a_model():
-    verdicts = [{"reason": "It is rude.", "meets_rubric": meets} for meets in (True, False)]
+    verdicts = [{"reason": "It is rude.", "verdict": f"{x}_rubric"} for x in ("meets", "fails")]
     judge = ScriptedModel(*verdicts, Unavailable("Down."))
     found = [await failures(["Go away"], judge=judge, rubric="It is polite.") for _ in range(3)]
     assert found[:2] == [{}, {"rubric": "It is rude."}] and list(found[2]) == ["outage"]

@@ -118,7 +118,11 @@ def _holds(said: str, element: str) -> bool:
     if element[-1].isdigit():
         zeros = "0*" if re.search(r"\.\d+$", element) else r"(\.0+)?"
         after = zeros + r"(?![.,]?\d)"
-    return bool(re.search(before + re.escape(element) + after, said))
+    at = -1
+    while (at := said.find(element, at + 1)) >= 0:  # a pattern for each would be slow to compile
+        if re.compile(before).match(said, at) and re.compile(after).match(said, at + len(element)):
+            return True
+    return False
 
 
 def _same(found: Any, wanted: Any) -> bool:

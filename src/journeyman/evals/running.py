@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 from pydantic import BaseModel
 
@@ -68,7 +68,7 @@ class Options(TypedDict, total=False):
 
 class _Verdict(BaseModel):
     reason: str
-    meets_rubric: bool
+    verdict: Literal["meets_rubric", "fails_rubric"]  # small models pick true or false at random
 
 
 async def evaluate(agents: Subjects, cases: Cases, **options: Unpack[Options]) -> Report:
@@ -281,7 +281,7 @@ class _Trial:
         run = await _ended(judge.run(prompt, run_id=id))
         if run.status != "finished":
             return [("outage", f"the judge gave no verdict: {run.error}")]
-        return [] if run.output.meets_rubric else [("rubric", run.output.reason)]
+        return [] if run.output.verdict == "meets_rubric" else [("rubric", run.output.reason)]
 
     async def _of_function(self, run: Run[Any]) -> list[tuple[str, str]]:
         if not (check := self._case.check):
