@@ -77,7 +77,7 @@ class Memory:
         if not isinstance(recall, int) or recall < 1:
             raise UsageError(f"recall must be a number from 1 up, not {recall!r}.")
         self.index = index if isinstance(index, Index) else Index(index, embedder=embedder)
-        self._most = recall
+        self._most, self._is_beside = recall, False
         self._tools: list[Tool] = [
             # Harmless, since what it stores keeps the taint and displaces no clean fact.
             Tool(self._remember, name="remember", effect="idempotent", harmless=True),
@@ -89,11 +89,16 @@ class Memory:
     @classmethod
     def beside(cls, journal: "Journal", agent: str = "agent") -> Self:
         """What `memory=True` means: the journal's database, a file by its file, or the agent's."""
-        if url := getattr(journal.store, "url", None):
-            return cls(url.reveal())
-        if journal.path:
-            return cls(journal.path.with_suffix(".memory.db"))
-        return cls(home() / "memory" / f"{quote(agent, safe='')}.db")
+        own = home() / "memory" / f"{quote(agent, safe='')}.db"
+        memory = cls(journal.path.with_suffix(".memory.db") if journal.path else own)
+        memory._is_beside = True
+        memory.follow(journal)
+        return memory
+
+    def follow(self, journal: "Journal") -> None:
+        """Move `memory=True` to a journal's database, where every machine can reach it."""
+        if self._is_beside and (url := getattr(journal.store, "url", None)):
+            self.index = Index(url.reveal(), embedder=self.index.embedder)
 
     async def add(
         self,

@@ -33,6 +33,8 @@ class Catalog:
         for agent in agents:
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise UsageError(f"Two agents are named {agent.name!r}. Give each its own name.")
+            if isinstance(agent, Agent) and agent.memory:
+                agent.memory.follow(journal)
 
     def find(self, name: str | None) -> Served:
         if name is None and len(self.agents) == 1:

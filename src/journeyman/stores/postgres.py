@@ -41,9 +41,9 @@ MIGRATIONS = [
     CREATE TABLE charges (payer text, day int, usd float8 NOT NULL, PRIMARY KEY (payer, day))"""
 ]
 # A driver with no connection left is dead at once. A restart of the server breaks them all, so
-# then each has one lease's time to come back.
+# then each has a few seconds to come back.
 _DRIVEN = f"""(l.driver IS NOT NULL
-    AND now() < greatest(l.renewed, pg_postmaster_start_time()) + interval '{LEASE_SECONDS} s'
+    AND now() < greatest(l.renewed + '{LEASE_SECONDS} s', pg_postmaster_start_time() + '4 s')
     AND (l.renewed < pg_postmaster_start_time()
         OR EXISTS (SELECT FROM pg_stat_get_activity(NULL) WHERE application_name = l.driver)))"""
 _CLAIM = f"""INSERT INTO logs AS l (name, epoch, driver, renewed)

@@ -1,0 +1,1 @@
+"""Tests of the cluster, and the rig that they share with its benchmark."""
