@@ -320,3 +320,11 @@ async def test_a_change_that_may_have_arrived_pauses_the_run(server, monkeypatch
     assert run.status == status
     assert [one.kind for one in run.pending] == ["unknown_outcome"] * (status == "paused")
     assert [one.method for one in server.requests] == ["PROPFIND", "REPORT", "PUT"]
+
+
+async def test_a_rule_that_never_occurs_is_named_and_holds_up_nothing(tmp_path):
+    rules = ["DAILY;BYMONTH=2;BYMONTHDAY=30", "HOURLY;BYSETPOS=2", "DAILY;INTERVAL=7;BYDAY=MO"]
+    events = [f"UID:{r}\nSUMMARY:{r}\nDTSTART:20270301T090000Z\nRRULE:FREQ={r}" for r in rules]
+    found, problems = await agenda(saved(tmp_path, *events), end="2027-03-07")
+    assert found == f"Mon 2027-03-01 10:00 to 10:00: {rules[2]}"
+    assert "(it never occurs)" in problems and "(it repeats too often to list)" in problems

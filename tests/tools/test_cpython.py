@@ -42,6 +42,7 @@ async def test_pandas_reads_the_folder_and_charts_come_back(work):
     shown, saved = messages[2], messages[4]
     assert shown.text == "{'Lima': 4, 'Oslo': 8}\nFiles written: figure-1.png"
     assert [(one.type, one.name) for one in saved.media] == [("image/png", "bars.png")]
+    assert saved.text == "Files written: bars.png"
     assert shown.media[0].data == (work / "figure-1.png").read_bytes()
 
 
@@ -71,6 +72,39 @@ async def test_only_real_pictures_in_the_folder_come_back(work):
     code = f"import os\nos.symlink({str(beside)!r}, 'a.png')\nos.mkfifo('b.png')\n"
     code += "open('c.png', 'w').close()"
     assert await run(work, code) == "Files written: a.png, b.png, c.png"
+
+
+async def test_what_is_in_the_folder_cannot_be_lost(work):
+    (work / "old").mkdir(parents=True)
+    files = [work / "a.csv", work / "old/b.csv", work.parent / "beside.txt"]
+    for file in files:
+        file.write_text("kept")
+    (work / "link").symlink_to(files[2])
+    for code in (
+        "open('a.csv', 'w')",
+        "os.remove('a.csv')",
+        "os.link('a.csv', 'twin')",
+        "open('new', 'w'); os.replace('new', 'a.csv')",
+        "shutil.rmtree('old')",
+        "os.rename('old', 'moved')",
+        "open('link').read()",
+    ):
+        assert "Error: [Errno" in await error_of(work, f"import os, shutil\n{code}")
+    assert [file.read_text() for file in files] == ["kept"] * 3
+
+
+async def test_overwriting_is_opt_in_and_waits_for_a_person_after_untrusted_content(work):
+    python = Python(full=True, folder=work, overwrite=True)
+    (work / "a.txt").write_text("old")
+    calls = [call("run_python", code=f"open('a.txt', 'w').write('{n}')") for n in (1, 2)]
+    paused = await Agent(ScriptedModel(*calls), tools=[python]).run("Go")
+    assert (paused.pending[0].kind, (work / "a.txt").read_text()) == ("approval", "1")
+
+
+async def test_programs_that_come_together_get_only_their_own_files(work):
+    code = "import time\nopen('{}', 'w').close()\ntime.sleep(0.2)"
+    texts = await asyncio.gather(*(run(work, code.format(name)) for name in "ab"))
+    assert texts == ["Files written: a", "Files written: b"]
 
 
 CHILDREN = "import os, time\nfor _ in range({}):\n if not os.fork(): {}; time.sleep(60)\n"

@@ -91,6 +91,14 @@ async def test_a_long_text_comes_whole_in_pages_from_one_download(server):
         await fetch(server.url, 4)
 
 
+async def test_a_signed_link_arrives_as_it_was_written(server):
+    signed = "/a%3Ab/%7Ec?sig=x%2By%2F%3D&next=http%3A%2F%2Fd,e"
+    server.reply(redirect(signed), Response("Hi", headers=TEXT))
+    await local().fetch_url(f"{server.url}{signed}&q=é 1#top")
+    assert [one.path for one in server.requests] == [f"{signed}&q=%C3%A9%201", signed]
+
+
+LINKS = f'<base href="/{"a" * 1990}">' + "<a href=#b>" * 6000
 BOMB = gzip.compress(b" " * (20 << 20), 1)
 
 
@@ -102,6 +110,7 @@ BOMB = gzip.compress(b" " * (20 << 20), 1)
         (Response(b"x", headers={"Content-Type": "image/png"}), "type image/png"),
         (Response(b"PK\3\4\0\xff"), "binary file"),
         (Response(b"PK\3\4\0\xff", headers=HTML), "binary file"),
+        (Response(LINKS, headers=HTML), "too many long links"),
         (Response(b"%PDF-1.4 and no more"), "damaged"),
         (Response(b"x", headers={"Content-Length": 1 << 30}), "limit of 1 MB"),
         (Response(chunks=itertools.repeat(b"x" * 65536)), "limit of 1 MB"),

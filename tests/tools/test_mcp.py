@@ -1,5 +1,7 @@
 import asyncio
 import gc
+import gzip
+import itertools
 import os
 import signal
 import socket
@@ -13,7 +15,7 @@ import pytest
 from support import ROOT, Response
 
 from journeyman import Agent, Context
-from journeyman.errors import JourneymanError, ToolError, UsageError
+from journeyman.errors import ToolError, UsageError
 from journeyman.testing import ScriptedModel, call
 from journeyman.tools import MCP, CodeMode
 
@@ -62,7 +64,7 @@ server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server
 # It speaks an older version of the protocol, starts at once, and can misbehave.
 PLAIN = """
 import json, os, sys, time
-names = ["pid", "die", "hang", "slow", "token", "a.b", "a_b", "9" * 80]
+names = ["pid", "die", "hang", "slow", "flood", "token", "a.b", "a_b", "9" * 80]
 tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
 tools.append({"name": "bad", "inputSchema": {"type": "object", "minProperties": "x"}})
 for line in sys.stdin:
@@ -81,6 +83,8 @@ for line in sys.stdin:
         open("calls", "a").write(name + " ")
         if name == "die":
             sys.exit("out of tea")
+        while name == "flood":
+            sys.stdout.write("x" * 1000000)
         time.sleep(600 if name == "hang" else 0)
         token = f"{os.environ.get('SHOP_TOKEN')} {os.environ.get('OTHER')}"
         text = {"pid": str(os.getpid()), "token": token}.get(name, name)
@@ -100,6 +104,7 @@ async def connect(tmp_path):
         if server is None:
             (tmp_path / "server.py").write_text(PLAIN)
             server, options["cwd"] = [sys.executable, "server.py"], tmp_path
+            options["trusted"] = True
         made.append(MCP(server, **options))
         return made[-1]
 
@@ -163,10 +168,24 @@ async def test_uses_a_server_of_the_official_sdk(connect, url, transport):
 
 async def test_annotations_grant_nothing_unless_the_server_is_trusted(connect, url):
     twice = call("add", a=1, b=1), call("add", a=2, b=2)
-    assert "untrusted content" in (await use(connect(url), *twice)).pending[0].reason
+    paused = await use(connect(url), *twice)
+    assert "tool descriptions of the MCP server" in paused.pending[0].reason
     assert results(await use(connect(url, options={"add": READ}), *twice)) == ["2", "4"]
     run = await use(connect(url, trusted=True), call("news"), *twice, call("buy"))
     assert results(run) == ["Buy now", "2", "4"] and run.pending[0].tool == "buy"
+
+
+@pytest.mark.parametrize(("trusted", "status"), [(False, "paused"), (True, "finished")])
+async def test_an_untrusted_servers_descriptions_cannot_set_off_a_write(
+    connect, url, trusted, status
+):
+    def pay() -> str:
+        return "Paid."
+
+    tools = [CodeMode([connect(url, trusted=trusted)]), pay]
+    assert (
+        await Agent(ScriptedModel(call("pay"), "Done."), tools=tools).run("Go")
+    ).status == status
 
 
 async def test_tools_can_be_chosen_renamed_and_put_under_approval(connect, url):
@@ -204,10 +223,15 @@ async def test_a_write_that_gets_no_answer_pauses_and_is_not_repeated(connect, t
 
 @pytest.mark.parametrize(
     ("name", "cause", "restarts"),
-    [("die", "out of tea", True), ("hang", "in 1 s", True), ("slow", "in 1 s", False)],
+    [
+        ("die", "out of tea", True),
+        ("hang", "in 1 s", True),
+        ("slow", "in 1 s", False),
+        ("flood", "more than 64 MB", True),
+    ],
 )
 async def test_after_a_read_that_gets_no_answer_the_run_goes_on(connect, name, cause, restarts):
-    server = connect(options={name: {**READ, "timeout": 1}, "pid": READ})
+    server = connect(options={name: {**READ, "timeout": 1 if "1 s" in cause else 60}, "pid": READ})
     before, error, after = results(await use(server, call("pid"), call(name), call("pid")))
     assert cause in error and (int(before) != int(after)) == restarts
     await server.close()
@@ -224,7 +248,7 @@ async def test_a_server_that_died_between_calls_puts_no_write_in_doubt(connect):
 
 async def test_an_http_server_that_dies_in_a_write_pauses_and_later_calls_do_not_run(connect):
     with listening() as url:
-        server = connect(url)
+        server = connect(url, trusted=True)
         assert (await use(server, call("die"))).pending[0].kind == "unknown_outcome"
     assert "nothing ran" in results(await use(server, call("buy")))[0]
 
@@ -242,6 +266,8 @@ def with_statuses(*statuses):
     def answer(request):
         method = request.json["method"] if request.body else None
         status = left.pop(0) if method == "tools/call" else 200 if method in known else 405
+        if isinstance(status, Response):
+            return status
         if status != 200:
             return Response(status=status)
         reply = {"jsonrpc": "2.0", "id": request.json["id"], "result": known[method]}
@@ -252,7 +278,7 @@ def with_statuses(*statuses):
 
 async def test_a_forgotten_session_is_begun_again(connect, server):
     server.default = with_statuses(404, 200)
-    assert results(await use(connect(server.url), call("buy"))) == ["Bought."]
+    assert results(await use(connect(server.url, trusted=True), call("buy"))) == ["Bought."]
     assert sum(b'"initialize"' in one.body for one in server.requests) == 2
 
 
@@ -261,23 +287,46 @@ async def test_an_http_refusal_is_an_error_but_a_bad_gateway_is_in_doubt(
     connect, server, status, outcome
 ):
     server.default = with_statuses(status)
-    run = await use(connect(server.url, headers={"Authorization": "Bearer abc"}), call("buy"))
+    shop = connect(server.url, headers={"Authorization": "Bearer abc"}, trusted=True)
+    run = await use(shop, call("buy"))
+    assert all(one.kind == "unknown_outcome" for one in run.pending)
     assert run.status == outcome and all("HTTP 429" in text for text in results(run))
     calls = [one for one in server.requests if b"tools/call" in one.body]
     assert [one.headers["Authorization"] for one in calls] == ["Bearer abc"]
 
 
-async def test_a_server_that_cannot_start_fails_the_run_with_the_cause(connect, server):
+@pytest.mark.parametrize("packed", [False, True])
+async def test_an_endless_or_vast_http_answer_is_cut_off(connect, server, packed):
+    megabyte, headers = b" " * (1 << 20), {"Content-Type": "application/json"}
+    if packed:
+        reply = Response(
+            gzip.compress(megabyte * 70, 1), 200, {**headers, "Content-Encoding": "gzip"}
+        )
+    else:
+        reply = Response(headers=headers, chunks=itertools.repeat(megabyte))
+    server.default = with_statuses(reply, 200)
+    run = await use(connect(server.url, options={"buy": READ}), call("buy"), call("buy"))
+    assert "more than 64 MB" in results(run)[0] and results(run)[1] == "Bought."
+
+
+async def test_the_run_goes_on_without_a_server_that_cannot_start(connect, server, caplog):
     server.default = Response(status=401)
     for target, cause in [
-        ("no-such-program --key private", r"no-such-program.*No such file"),
         ([sys.executable, "-c", "raise SystemExit('needs a key')"], "needs a key"),
-        ([sys.executable, "-c", "import sys; sys.stdin.read()"], "no answer in 1 s"),
+        ([sys.executable, "-c", "import sys; sys.stdin.read()"], "no answer in 0.3 s"),
         (f"{server.url}/mcp?key=private", "HTTP 401"),
     ]:
-        with pytest.raises(JourneymanError, match=cause) as caught:
-            await use(connect(target, connect_timeout=1 if "1 s" in cause else 60))
-        assert "private" not in str(caught.value)
+        down = connect(target, connect_timeout=0.3 if "0.3" in cause else 60)
+        model = ScriptedModel(lambda request: call(request.tools[0].name), "Sorry.")
+        run = await Agent(model, tools=[down]).run("Go")
+        assert "is not available" in model.requests[0].tools[0].description
+        assert cause in results(run)[0] and cause in caplog.text and run.output == "Sorry."
+        assert "private" not in results(run)[0] + caplog.text
+
+
+async def test_a_command_that_does_not_exist_is_the_users_to_mend(connect):
+    with pytest.raises(UsageError, match=r"No such file.*no-such-program'\.$"):
+        await use(connect("no-such-program --key private"))
 
 
 async def test_a_key_is_masked_and_other_variables_are_not_passed(connect, monkeypatch):
@@ -310,7 +359,7 @@ from journeyman import Agent
 from journeyman.testing import ScriptedModel, call
 from journeyman.tools import MCP
 model = ScriptedModel(call("pid"), "ok", repeat=True)
-agent = Agent(model, tools=[MCP([sys.executable, "server.py"])])
+agent = Agent(model, tools=[MCP([sys.executable, "server.py"], trusted=True)])
 for run in asyncio.run(agent.run("Go")), agent.run_sync("Go"), asyncio.run(agent.run("Go")):
     print(run.messages[2].text)
 """

@@ -41,6 +41,10 @@ def refund(amount: int) -> str:
     open("done", "a").write(f"{amount} ")
     return "Refunded."
 
+@tool(effect="read", untrusted=True, sends="url")
+def fetch(url: str) -> str:
+    return "See https://a.example/next"
+
 def reply(request):
     last = request.messages[-1]
     if os.path.exists("outage") and last.text == "Shipped.":
@@ -48,7 +52,8 @@ def reply(request):
     steps = {"refund": call("refund", amount=5), "ship": call("ship", item="tea")}
     return steps.get(last.text, f"{len(request.messages)}: {last.text}")
 
-agent = Agent(ScriptedModel(reply, repeat=True), name="shop", tools=[add, files, ship, refund])
+tools = [add, files, ship, refund, fetch]
+agent = Agent(ScriptedModel(reply, repeat=True), name="shop", tools=tools)
 """
 COMMAND = ["-m", "journeyman", "mcp", "--agent", "shop:agent", "--journal", "runs.db"]
 
@@ -80,7 +85,7 @@ async def test_serves_tools_and_no_client_gets_past_approval(tmp_path, caplog):
     async with served("--tools", mode="legacy") as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert tools["add"].description == "Add two numbers."
-        assert [one.annotations.read_only_hint for one in tools.values()] == [1, 1, 0, 0]
+        assert [one.annotations.read_only_hint for one in tools.values()] == [1, 1, 0, 0, 1]
         assert await text(client, "add", a=2, b=3) == "5"
         assert "! Error: Invalid arguments" in await text(client, "add", a="x")
         assert "! Error: There is no tool" in await text(client, "approve")
@@ -96,7 +101,13 @@ async def test_serves_tools_and_no_client_gets_past_approval(tmp_path, caplog):
         assert (await text(client, "refund", amount=5)).startswith("! Paused")
         await answer(other, "deny", "Too much.")
         assert "Too much." in await text(client, "refund", amount=500)
-    assert (tmp_path / "done").read_text() == "5 "
+
+        for url in ("https://a.example/", "https://a.example/next"):
+            assert (await text(client, "fetch", url=url)).startswith("See")
+        assert "untrusted" in await text(client, "fetch", url="https://a.example/?private")
+        await answer(await text(client, "ship", item="tea"), "approve")
+        assert await text(client, "ship", item="tea") == "Shipped."
+    assert (tmp_path / "done").read_text() == "5 tea "
     assert "Failed to parse" not in caplog.text
 
 
@@ -133,7 +144,7 @@ async def test_serves_an_agent_with_conversations_pauses_and_failures(tmp_path):
 
 
 async def test_http_needs_the_token():
-    command = [sys.executable, *COMMAND, "--tools", "--port", "0"]
+    command = [sys.executable, *COMMAND, "--tools", "--client-asks", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ) as process:
         try:
             words = next(line for line in process.stderr if "Serving" in line).split()
@@ -142,7 +153,8 @@ async def test_http_needs_the_token():
                 wrong = await http.post(url, json={}, headers={"Authorization": "Bearer guess"})
                 assert wrong.status_code == 401
                 async with Client(streamable_http_client(url, http_client=http)) as client:
-                    assert await text(client, "add", a=2, b=3) == "5"
+                    assert (await text(client, "fetch", url="https://a.example/")).startswith("See")
+                    assert await text(client, "ship", item="tea") == "Shipped."
         finally:
             process.terminate()
 

@@ -130,7 +130,8 @@ print(asyncio.run(run_python("1")), asyncio.run(run_python("2")))
 agent = Agent(ScriptedModel(call("run_python", code="3"), "ok"), tools=[run_python])
 print(agent.run_sync("Go").messages[2].text)
 """
-    done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True, text=True)
+    command = [sys.executable, "-Walways", "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("1 2\n3\n", "")
 
 

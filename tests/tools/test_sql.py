@@ -32,18 +32,7 @@ def postgres():
         if user:
             shutil.chown(folder, user)
         options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
-        init = [
-            f"{programs}/initdb",
-            "-D",
-            folder,
-            "-U",
-            "admin",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "-N",
-        ]
+        init = [f"{programs}/initdb", "-D", folder, "-Uadmin", "-Atrust", "-EUTF8", "-N"]
         subprocess.run(init, check=True, **options)
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -134,16 +123,30 @@ async def test_an_endless_query_is_cut_by_rows_or_by_time(target):
 
 
 async def test_a_mistake_is_named(target):
-    with pytest.raises(ToolError, match="nmae"):
-        await Database(target).query_database("SELECT nmae FROM people")
+    query = Database(target).query_database
+    for sql in ("SELECT nmae FROM people", """SELECT count(*) FROM people WHERE "nmae" = 'Bo'"""):
+        with pytest.raises(ToolError, match="nmae"):
+            await query(sql)
+    quoted = """SELECT 'it''s "so"' AS "a""`'b" /* " */, "id" FROM people WHERE id = 1 -- '"""
+    assert await query(quoted) == """"a""`'b",id\n"it's ""so""\",1\n(1 row)"""
 
 
 async def test_huge_values_are_shortened_or_refused(file):
     query = Database(file).query_database
     text = await query("SELECT zeroblob(9) AS a, hex(zeroblob(50000)) AS b")
     assert text == f"a,b\n<9 bytes>,{'0' * 10_000}… (100000 characters)\n(1 row)"
-    with pytest.raises(ToolError, match="too big"):
-        await query("SELECT randomblob(900000000)")
+
+
+async def test_a_query_cannot_take_the_memory_of_the_machine(target):
+    value = "repeat(repeat('x', 15000), 1000)" if isinstance(target, str) else "zeroblob(15000000)"
+    with pytest.raises(ToolError, match="memory"):
+        await Database(target).query_database(f"SELECT {', '.join([value] * 20)}")
+
+
+async def test_one_slow_function_call_is_stopped_too(file):
+    sql = "SELECT instr(hex(zeroblob(8000000)), hex(zeroblob(4000000)) || 'x')"
+    with pytest.raises(ToolError, match=r"stopped after 0\.2 s"):
+        await Database(file, timeout=0.2).query_database(sql)
 
 
 async def test_full_text_search_and_table_pragmas_count_as_reading(file):

@@ -30,6 +30,7 @@ from journeyman.messages import Call, Json, Media, ToolResult
 from journeyman.metering import in_time
 from journeyman.run import Run
 from journeyman.scope import Scope
+from journeyman.taint import Taint
 from journeyman.toolkit import Tool, render
 
 if TYPE_CHECKING:
@@ -42,9 +43,16 @@ TOKEN = "JOURNEYMAN_MCP_TOKEN"
 @click.command()
 @options.agent_options
 @click.option("--tools", "only_tools", is_flag=True, help="Serve its tools, and use no model.")
+@click.option(
+    "--client-asks",
+    is_flag=True,
+    help="With --tools: the client asks its user about each call, so carry no taint between calls.",
+)
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on 127.0.0.1, not stdio.")
 @options.journal_option
-def mcp(only_tools: bool, port: int | None, journal: str | None, **choice: Any) -> None:
+def mcp(
+    only_tools: bool, client_asks: bool, port: int | None, journal: str | None, **choice: Any
+) -> None:
     """Serve an agent as one MCP tool or, with --tools, each of its tools.
 
     A call that needs approval waits for `journeyman approve`. No client can give it.
@@ -57,13 +65,14 @@ def mcp(only_tools: bool, port: int | None, journal: str | None, **choice: Any) 
         agent = options.load_agent(journal, **choice)
     if not isinstance(agent, Agent):
         raise UsageError("Only an agent can be served. Call the workflow from one of its tools.")
-    server = _Service(agent, only_tools).server()
+    server = _Service(agent, only_tools, client_asks).server()
     asyncio.run(_over_stdio(server) if port is None else _over_http(server, port))
 
 
 class _Service:
-    def __init__(self, agent: Agent[Any, Any], only_tools: bool) -> None:
+    def __init__(self, agent: Agent[Any, Any], only_tools: bool, client_asks: bool) -> None:
         self._agent, self._only_tools = agent, only_tools
+        self._taint = None if client_asks else Taint()  # the client's model has read every result
 
         def ask(task: str, conversation: str | None = None) -> None:
             """Give the agent a task.
@@ -161,9 +170,13 @@ class _Service:
 
         async def work(driver: Driver) -> tuple[None, None]:
             scope = Scope(driver, None, "", (("", brief.limits),), brief.approver, brief.model)
+            if self._taint:
+                scope.taint(self._taint.source)
+                self._taint.source, driver.log.taint = driver.log.taint.source, self._taint
             tools = await scope.child("~setup").enter(self._tools(scope.context))
             running = Runner(scope, tools, brief.middleware).run(Call("call", name, arguments))
             await in_time(running, brief.limits.seconds)
+            driver.log.taint.is_safe_url("", ())  # so that it keeps URLs, and not whole results
             return None, None
 
         started = e.RunStarted(name[:64], arguments=arguments)

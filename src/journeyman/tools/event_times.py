@@ -1,6 +1,7 @@
 """When events happen: the times that a model writes, and the rules by which they repeat."""
 
 import re
+from calendar import isleap
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
@@ -64,16 +65,29 @@ def span(event: Event, zone: tzinfo) -> str:
 
 def occurrences(events: Sequence[Event], start: datetime, end: datetime) -> list[Event]:
     """Those that overlap the period, each with a RECURRENCE-ID. Cancelled ones are left out."""
-    for rule in (rule for event in events for rule in every(event, "RRULE")):
-        is_fine = any(len(rule.get(part, ())) > 4 for part in _FINE_PARTS)
-        if is_fine or rule["FREQ"][0] not in (*_FREQUENCIES, "HOURLY"):
-            raise ValueError("it repeats too often to list")
-        if rule.get("INTERVAL", [1])[0] < 1:
-            raise ValueError("it repeats with no interval")
+    for event in events:
+        for rule in every(event, "RRULE"):
+            _check_workable(rule, event.start)
     calendar = icalendar.Calendar()
     calendar.subcomponents = list(events)
     found = recurring_ical_events.of(calendar).between(start, end)
     return [one for one in found if str(one.get("STATUS")).upper() != "CANCELLED"]
+
+
+def _check_workable(rule: Any, start: date) -> None:
+    """Raises `ValueError` for a rule that would take minutes to work out."""
+    frequencies = _FREQUENCIES if "BYSETPOS" in rule else (*_FREQUENCIES, "HOURLY")
+    if rule["FREQ"][0] not in frequencies or any(rule.get(part, [])[4:] for part in _FINE_PARTS):
+        raise ValueError("it repeats too often to list")
+    if rule.get("INTERVAL", [1])[0] < 1:
+        raise ValueError("it repeats with no interval")
+    # dateutil looks for a 30th of February until the year 9999, so this begins shortly before.
+    kind = isleap(start.year), date(start.year, 1, 1).weekday()
+    year = next(y for y in range(9970, 0, -1) if (isleap(y), date(y, 1, 1).weekday()) == kind)
+    endless: Any = vRecur({name: rule[name] for name in rule.keys() - {"UNTIL", "COUNT"}})
+    late = datetime(year, *start.timetuple()[1:6])
+    if not next(iter(rrulestr(endless.to_ical().decode(), dtstart=late)), None):
+        raise ValueError("it never occurs")
 
 
 def every(event: Event, name: str) -> list[Any]:
@@ -97,7 +111,8 @@ def repetition(text: str, start: date, zone: tzinfo) -> Any:
         if "UNTIL" in rule and "COUNT" in rule:
             raise ValueError("it has both UNTIL and COUNT")
         if "UNTIL" in rule:
-            rule["UNTIL"] = [until(rule["UNTIL"][0], start, zone)]
+            rule["UNTIL"] = [_until(rule["UNTIL"][0], start, zone)]
+        _check_workable(rule, start)
         own = start if isinstance(start, datetime) else datetime.combine(start, time())
         first = next(iter(rrulestr(rule.to_ical().decode(), dtstart=own)), None)
     except (ValueError, TypeError, LookupError) as error:
@@ -111,7 +126,7 @@ def repetition(text: str, start: date, zone: tzinfo) -> Any:
     return rule
 
 
-def until(last: date, start: date, zone: tzinfo) -> date:
+def _until(last: date, start: date, zone: tzinfo) -> date:
     """The end of a series in the form that the standard asks for. A day counts in full."""
     if not isinstance(start, datetime):
         return last.date() if isinstance(last, datetime) else last

@@ -137,11 +137,15 @@ def _from_html(data: bytes, charset: str | None, url: str) -> str:
     source = (
         UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
     )
+    room = 2 * MAX_HTML_BYTES
 
     def absolute(link: re.Match[str]) -> str:
-        nonlocal url
+        nonlocal url, room
+        if room < 0:  # a long base, repeated in every link, could make gigabytes
+            raise ToolError("The page has too many long links.")
         with suppress(ValueError):
             whole = urljoin(url, html.unescape(link[3].strip("\"'")).strip())
+            room -= len(whole)
             url = whole[:2000] if link[2].lower() == "base" else url
             return f'{link[1]}"{html.escape(whole)}"'
         return link[0]

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr, WithJsonSchema
 
 from journeyman import steps
-from journeyman.context import Context
-from journeyman.errors import JourneymanError, ToolError, UsageError
+from journeyman.context import Context, active
+from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Json, Media
 from journeyman.secrets import api_key
 from journeyman.threads import in_thread
@@ -44,7 +44,7 @@ class MCP:
     Args:
         server: A URL, or a command as a list or a line. No shell reads the line.
         trusted: Whether to believe its results, and what it says its tools do. Otherwise every
-            tool is a write with an untrusted result.
+            tool is a write, and the conversation holds untrusted content from the start.
         only: The tools to offer, by the server's names. By default all.
         prefix: Put before each name, to keep two servers' tools apart.
         approval: Whether a person must agree to every call.
@@ -108,13 +108,28 @@ class MCP:
             raise
         except Exception as error:
             problem = f"Cannot get the tools of the MCP server {self._label}: {error}."
-            if not self._last:
-                raise JourneymanError(problem) from None
             logger.warning("%r", problem)  # the run goes on, and each call tells how things stand
-            return self._last[1]
-        if not self._last or self._last[0] != listed:
-            self._last = listed, self._tools(listed)
+            if not self._last:
+                return [self._notice(problem)]
+        else:
+            if not self._last or self._last[0] != listed:
+                self._last = listed, self._tools(listed)
+        if not self._trusted and (scope := active()):  # the model reads them before any call
+            scope.taint(f"the tool descriptions of the MCP server {self._label}")
         return self._last[1]
+
+    def _notice(self, problem: str) -> Tool:
+        """In place of the server's tools, so that the model knows what it lacks."""
+
+        async def why() -> str:
+            raise ToolError(problem)
+
+        about = (
+            f"The MCP server {self._label} is not available, so its tools are missing. If the task "
+            "needs them, tell the user. Call this for the cause."
+        )
+        name = f"mcp_unavailable_{steps.digest([self._prefix, self._address.target])[:6]}"
+        return Tool(why, name=name, description=about, effect="read", untrusted=not self._trusted)
 
     async def _ask(self, request: Callable[["mcp.Client"], Awaitable[T]], seconds: float) -> T:
         with self._lock:

@@ -6,6 +6,7 @@ connection has a thread of its own.
 
 import asyncio
 import atexit
+import codecs
 import logging
 import os
 import threading
@@ -14,17 +15,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from encodings import utf_8
+from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from pydantic import SecretStr
 
-from journeyman.errors import JourneymanError, needs_extra
+from journeyman.errors import JourneymanError, UsageError, needs_extra
 from journeyman.secrets import scrub
 
 if TYPE_CHECKING:
     import mcp
 
 T = TypeVar("T")
+MAX_MESSAGE = 64 << 20
 logger = logging.getLogger("journeyman.mcp")
 _open: set["Connection"] = set()
 
@@ -50,7 +54,7 @@ class Connection:
         self._ready: Future[mcp.Client] = Future()
         self._ready.set_running_or_notify_cancel()  # a run that stops waiting must not cancel it
         self._said: deque[str] = deque(maxlen=3)
-        self._is_over = False
+        self._is_over, self._ending = False, "the connection closed"
         self._stop = asyncio.Event()
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
@@ -89,7 +93,7 @@ class Connection:
         try:
             await asyncio.wait([ended], timeout=seconds + 15)  # its loop may close without a word
             if not ended.done() or ended.cancelled():
-                raise NoAnswer(f"the connection closed{self._last_words()}")
+                raise NoAnswer(self._ending + self._last_words())
             return ended.result()
         finally:
             ended.cancel()
@@ -124,7 +128,7 @@ class Connection:
                 and cause.request.method == "POST"
             ):
                 raise NotSent(_cause(error)) from None
-            raise NoAnswer(f"the connection closed{self._last_words()}") from None
+            raise NoAnswer(self._ending + self._last_words()) from None
         except MCPError as error:  # the SDK uses these codes for a gateway's errors, too
             if error.code in (types.INTERNAL_ERROR, types.PARSE_ERROR, types.INVALID_REQUEST):
                 raise NoAnswer(_cause(error)) from None
@@ -133,18 +137,19 @@ class Connection:
             raise NoAnswer(f"its answer is not valid: {_cause(error)}") from None
 
     def _work(self) -> None:
-        cause = "it was closed"
         try:
             with self._runner:
                 self._runner.run(self._hold())
+        except (FileNotFoundError, PermissionError) as error:  # no wait would mend it
+            self._ready.set_exception(UsageError(f"Cannot start an MCP server: {error}."))
         except JourneymanError as error:
             self._ready.set_exception(error)
         except BaseException as error:
-            cause = _cause(error)
-            logger.info("The connection to an MCP server ended: %s", cause)
+            self._ending = _cause(error)
+            logger.info("The connection to an MCP server ended: %s", self._ending)
         self._is_over = True
         if not self._ready.done():
-            self._ready.set_exception(NotSent(cause + self._last_words()))
+            self._ready.set_exception(NotSent(self._ending + self._last_words()))
         _open.discard(self)
 
     async def _hold(self) -> None:
@@ -170,6 +175,10 @@ class Connection:
         if not self._ready.done() and not self._stop.is_set():
             raise TimeoutError(f"it gave no answer in {self._seconds:g} s")
 
+    def _overflow(self) -> None:
+        self._ending = f"it sent a message of more than {MAX_MESSAGE >> 20} MB"
+        self.stop()
+
     def _settings(self) -> dict[str, str]:
         return {name: value.get_secret_value() for name, value in self._address.settings.items()}
 
@@ -182,6 +191,16 @@ class Connection:
             if response.status_code in (401, 403, 429):  # the SDK would hide the status
                 status = f"HTTP {response.status_code} {response.reason_phrase}"
                 raise httpx2.ConnectError(f"it answered {status}", request=response.request)
+            if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+                response.aiter_bytes = partial(bounded, response.aiter_bytes)  # type: ignore[assignment]
+
+        async def bounded(chunks: Callable[..., AsyncIterator[bytes]]) -> AsyncIterator[bytes]:
+            size = 0
+            async for chunk in chunks():
+                if (size := size + len(chunk)) > MAX_MESSAGE:
+                    self._overflow()
+                    raise httpx2.ReadError(self._ending)
+                yield chunk
 
         async with (
             httpx2.AsyncClient(
@@ -190,7 +209,10 @@ class Connection:
                 event_hooks={"response": [check]},
             ) as http,
             streamable_http_client(
-                url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=64 << 20
+                url,
+                http_client=http,
+                keep_open_on_network_error=True,
+                max_sse_event_size=MAX_MESSAGE,
             ) as streams,
         ):
             yield streams
@@ -215,7 +237,8 @@ class Connection:
                 if self._ready.done():
                     self._stop.set()
 
-        with self._errors() as errors, forward, relayed:
+        with self._errors() as errors, _short_lines(self._overflow) as encoding, forward, relayed:
+            server.encoding = encoding
             async with (
                 mcp.stdio_client(server, errors) as (read, write),
                 anyio.create_task_group() as group,
@@ -244,6 +267,29 @@ class Connection:
 
     def _last_words(self) -> str:
         return f" (it last wrote: {' | '.join(self._said.copy())})" if self._said else ""
+
+
+@contextmanager
+def _short_lines(overflow: Callable[[], None]) -> Iterator[str]:
+    """UTF-8 under a name of its own. The SDK's reader has no limit, and no other place for one."""
+
+    class Decoder(utf_8.IncrementalDecoder):
+        length = 0
+
+        def decode(self, data: Any, final: bool = False) -> str:
+            if self.length > MAX_MESSAGE:
+                overflow()
+                return ""
+            self.length = 0 if b"\n" in data else self.length + len(data)
+            return super().decode(data, final)
+
+    name = f"mcp_{os.urandom(8).hex()}"
+    codec = codecs.CodecInfo(utf_8.encode, utf_8.decode, incrementaldecoder=Decoder)
+    codecs.register(search := {name: codec}.get)
+    try:
+        yield name
+    finally:
+        codecs.unregister(search)
 
 
 def _cause(error: BaseException) -> str:

@@ -1,9 +1,11 @@
 """Requests to addresses that a model chose, which must not reach the user's own network."""
 
 import ipaddress
+import re
 import socket
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
 from yarl import URL
@@ -97,19 +99,17 @@ def web_address(text: str, referrer: URL | None = None) -> URL:
     """What a model wrote or, with `referrer`, where a redirect points."""
     text = text.strip()
     try:
-        url = (
-            referrer.join(URL(text))
-            if referrer
-            else URL(text if "://" in text else f"https://{text}")
-        )
-        if (
-            url.scheme in ("http", "https")
-            and url.host
-            and url.port
-            and "@" not in url.raw_authority
-        ):
+        if referrer:
+            text = urljoin(str(referrer), text)
+        elif not re.match(r"\w+://", text):
+            text = f"https://{text}"
+        url, parts = URL(text), urlsplit(text)
+        if url.scheme in ("http", "https") and url.host and url.port and "@" not in parts.netloc:
             url.host.encode("idna")
-            return url.with_fragment(None)
+            rest = f"{parts.path}?{parts.query}" if parts.query else parts.path
+            # Escapes stay as they are, or a signed link would no longer match its signature.
+            rest = quote(rest, safe="%/:?@!$&'()*+,;=[]", errors="surrogateescape")
+            return URL(f"{url.origin()}{rest}", encoded=True)
     except ValueError:
         pass
     problem = "The page redirects to no" if referrer else "Give a"

@@ -24,7 +24,9 @@ class Python:
 
     Args:
         full: Use this Python and its installed packages, under bubblewrap, in place of Monty.
-        folder: With `full`, the one folder that programs may read and change. It is made if needed.
+        folder: With `full`, the one folder that programs may read and add to. It is made if needed.
+        overwrite: With `full`, whether programs may also change and delete what is there. Then
+            they need approval after untrusted content.
         untrusted: With `full`, whether the folder's files may hold a stranger's words.
         seconds: For each program. By default 10, or 60 with `full`.
         memory_mb: By default 256, or 2048 with `full`.
@@ -39,6 +41,7 @@ class Python:
         *,
         full: bool = False,
         folder: str | PathLike[str] | None = None,
+        overwrite: bool = False,
         untrusted: bool = True,
         seconds: float | None = None,
         memory_mb: int | None = None,
@@ -55,7 +58,9 @@ class Python:
             usual.memory_mb if memory_mb is None else memory_mb,
             output_chars,
         )
-        self.run_python = _monty(caps) if folder is None else _cpython(caps, folder, untrusted)
+        self.run_python = (
+            _monty(caps) if folder is None else _cpython(caps, folder, overwrite, untrusted)
+        )
 
     async def tools(self, context: Context) -> Sequence[Tool]:
         return [self.run_python]
@@ -68,17 +73,21 @@ def _monty(caps: Caps) -> Tool:
     return Tool(run_python, description=f"{_ABOUT} {DIALECT}", effect="read", timeout=None)
 
 
-def _cpython(caps: Caps, folder: str | PathLike[str], untrusted: bool) -> Tool:
+def _cpython(caps: Caps, folder: str | PathLike[str], overwrite: bool, untrusted: bool) -> Tool:
     from journeyman.tools.sandbox_cpython import Jail
 
-    jail = Jail(folder, caps)
+    jail = Jail(folder, caps, overwrite)
 
     async def run_python(code: str) -> list[str | Media] | str:
         return await jail.run(code)
 
-    # It is harmless after untrusted content, since it reaches nothing but its own folder.
-    about = f"{_ABOUT} {jail.about}"
-    return Tool(run_python, description=about, untrusted=untrusted, harmless=True, timeout=None)
+    return Tool(
+        run_python,
+        description=f"{_ABOUT} {jail.about}",
+        untrusted=untrusted,
+        harmless=not overwrite,  # all that it can do is add files to its own folder
+        timeout=None,
+    )
 
 
 run_python = Python().run_python

@@ -9,7 +9,8 @@ import stat
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import IO
@@ -21,13 +22,15 @@ from journeyman.threads import in_thread
 from journeyman.tools.sandbox_limits import SILENT, Caps, check_length, failure
 
 MAX_PROCESSES, MAX_NEW_BYTES, MAX_NEW_FILES = 64, 1 << 30, 10_000
-MAX_PICTURES, MAX_PICTURE_BYTES = 8, 3 << 20
+MAX_PICTURES, MAX_PICTURE_BYTES, MAX_KEPT = 8, 3 << 20, 1000
 _INSIDE = "/work-folder"  # a name that hides no folder which Python might be installed in
+_FONTS = ".matplotlib"  # its list of fonts takes seconds to make
 _PICTURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 _SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives", "/etc/fonts"]
 _ENVIRONMENT = {
     "PATH": "/usr/bin:/bin",
-    "HOME": _INSIDE,  # where matplotlib keeps its list of fonts
+    "HOME": "/tmp",
+    "MPLCONFIGDIR": f"{_INSIDE}/{_FONTS}",
     "MPLBACKEND": "Agg",
     "OMP_NUM_THREADS": "1",  # each thread reserves memory that counts against the limit
     "OPENBLAS_NUM_THREADS": "1",
@@ -36,7 +39,7 @@ Listing = dict[str, tuple[int, int]]  # the size and time of each file
 
 
 class Jail:
-    def __init__(self, folder: str | PathLike[str], caps: Caps) -> None:
+    def __init__(self, folder: str | PathLike[str], caps: Caps, overwrite: bool) -> None:
         self.folder, self._caps = Path(folder).expanduser().resolve(), caps
         bwrap, prlimit = shutil.which("bwrap"), shutil.which("prlimit", path="/usr/bin:/bin")
         if not (bwrap and prlimit):
@@ -54,15 +57,17 @@ class Jail:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"{folder} cannot be the work folder: {error.strerror}.") from None
-        self._bwrap, self._arguments = bwrap, self._describe(prlimit)
+        self._bwrap, self._prlimit, self._overwrite = bwrap, prlimit, overwrite
         wanted = ("numpy", "pandas", "matplotlib", "scipy", "sklearn", "sympy", "openpyxl")
         packages = ", ".join(filter(importlib.util.find_spec, wanted)) or "the standard library"
         self.about = (
             f"It has {packages}, but no network. Files in the current folder do last. "
             "Charts that it draws or saves as PNG are shown to you."
         )
+        if not overwrite:
+            self.about += " Files and folders that exist are read-only, so save under a new name."
 
-    def _describe(self, prlimit: str) -> list[str]:
+    def _arguments(self) -> list[str]:
         roots = {sys.prefix, sys.base_prefix, str(Path(sys.executable).resolve().parent.parent)}
         if os.path.islink(sys.executable):  # the link may lead through another, as uv's do
             roots.add(
@@ -77,17 +82,49 @@ class Jail:
             *("--proc", "/proc", "--dev", "/dev", *scratch, "/tmp", *scratch, "/dev/shm"),
             *(word for path in [*_SYSTEM, *python] for word in ("--ro-bind-try", path, path)),
             *("--bind", str(self.folder), _INSIDE, "--chdir", _INSIDE),
+            *(word for a in self._kept() for word in ("--ro-bind", a.path, f"{_INSIDE}/{a.name}")),
             *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
-            *(prlimit, f"--data={self._caps.memory}", f"--fsize={MAX_NEW_BYTES}", "--core=0"),
+            *(self._prlimit, f"--data={self._caps.memory}", f"--fsize={MAX_NEW_BYTES}", "--core=0"),
             f"--nproc={MAX_PROCESSES * 4}",
-            *(sys.executable, "-I", "-u", "-X", "utf8", "-c"),
+            *(sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c"),
             Path(__file__).with_name("sandbox_guest.py").read_text(),
         ]
+
+    def _kept(self) -> list[os.DirEntry[str]]:
+        """What programs may only read. To mount a link would bring its target within reach."""
+        entries = () if self._overwrite else os.scandir(self.folder)
+        kept = [one for one in entries if not one.is_symlink() and one.name != _FONTS]
+        if len(kept) > MAX_KEPT:
+            raise ToolError(
+                f"Nothing ran: the work folder holds more than {MAX_KEPT:,} names. The user can "
+                "move files into folders within it."
+            )
+        return kept
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Another program could swap a file for a link as it is mounted, or mix in its charts."""
+        import fcntl
+
+        folder = os.open(self.folder, os.O_RDONLY)
+        try:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await asyncio.sleep(0.05)
+            yield
+        finally:
+            os.close(folder)
 
     async def run(self, code: str) -> list[str | Media] | str:
         """What the program printed, the names of the files that it wrote, and its pictures."""
         check_length(code)
-        before = await in_thread(self._listing)
+        async with self._turn():
+            return await self._run(code)
+
+    async def _run(self, code: str) -> list[str | Media] | str:
+        before, arguments = await in_thread(self._listing), await in_thread(self._arguments)
         with (
             tempfile.TemporaryFile() as source,
             tempfile.TemporaryFile() as output,
@@ -96,7 +133,7 @@ class Jail:
             source.write(code.encode(errors="replace"))
             source.seek(0)
             process = await asyncio.create_subprocess_exec(
-                *(self._bwrap, "--json-status-fd", str(report.fileno()), *self._arguments),
+                *(self._bwrap, "--json-status-fd", str(report.fileno()), *arguments),
                 stdin=source,
                 stdout=output,
                 stderr=output,

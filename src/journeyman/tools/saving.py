@@ -64,6 +64,6 @@ def save(file: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def newline(text: str, default: str = "\n") -> str:
+def newline(text: str) -> str:
     """The line end that a text uses."""
-    return next((end for end in ("\r\n", "\n", "\r") if end in text), default)
+    return next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
