@@ -21,7 +21,7 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 
 pins:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	uv --quiet pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --no-emit-package journeyman -o constraints.txt
 
 $(BIN)/pip:

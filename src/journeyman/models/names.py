@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 from journeyman import models
 from journeyman.errors import UsageError
@@ -28,13 +29,13 @@ _SPELLINGS = {"google": "gemini", "llama.cpp": "llamacpp", "lm-studio": "lmstudi
 _MISTRAL_WITH_TAG = re.compile(r"mistral:(latest|instruct|v?\d.*)")  # a model's name in Ollama
 
 
-def resolve(model: str | Model | None, *, base_url: str | None = None) -> Model:
+def resolve(model: str | Model | None, *, base_url: str | None = None, **options: Any) -> Model:
     """The model that a name such as "local" or "openai:NAME" stands for.
 
         resolve("react:ollama:gemma3")
 
     `None` means `JOURNEYMAN_MODEL`, or else "local". `base_url` replaces the provider's URL, and
-    makes a name without a provider mean `OpenAIChat`.
+    makes a name without a provider mean `OpenAIChat`. `options` go to the model's class.
     """
     if isinstance(model, Model):
         return model
@@ -45,18 +46,18 @@ def resolve(model: str | Model | None, *, base_url: str | None = None) -> Model:
     prefix, colon, name = (part.strip() for part in model.partition(":"))
     provider = _SPELLINGS.get(prefix.lower(), prefix.lower())
     if provider in ("react", "steps") and colon:
-        inner = resolve(name, base_url=base_url)
+        inner = resolve(name, base_url=base_url, **options)
         return models.react(inner) if provider == "react" else models.steps(inner)
     if provider == "local":
         if base_url:
             raise UsageError("A base URL needs the name of a model that it serves.")
-        return models.Local(name or None)
+        return models.Local(name or None, **options)
     if base_url and (provider not in _PROVIDERS or not colon or _MISTRAL_WITH_TAG.match(model)):
-        return models.OpenAIChat(model.strip(), base_url=base_url)
+        return models.OpenAIChat(model.strip(), base_url=base_url, **options)
     if provider not in _PROVIDERS or not name:
         raise UsageError(
             f"Unknown model {model!r}. Use 'local' or 'PROVIDER:NAME', where PROVIDER is one of "
             f"{', '.join(_PROVIDERS)}. For any other server, give a base URL too."
         )
     make: Callable[..., Model] = getattr(models, _PROVIDERS[provider])
-    return make(name, base_url=base_url or None)
+    return make(name, base_url=base_url or None, **options)

@@ -1,8 +1,7 @@
 """Puts the server together."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
-from importlib import import_module
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -14,7 +13,7 @@ from starlette.exceptions import HTTPException
 from journeyman import driver
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.journal import Journal, JournalTarget
-from journeyman.server import api, completions, forms, monitoring
+from journeyman.server import api, completions, console, forms, monitoring
 from journeyman.server.catalog import Catalog, Deps, Served
 from journeyman.server.gate import Gate, refuse
 from journeyman.server.refusals import Refusal
@@ -72,9 +71,7 @@ def create_app(
     app.add_exception_handler(HTTPException, _unrouted)
     for router in (api.router, completions.router, monitoring.router(service)):
         app.include_router(router)
-    with suppress(ModuleNotFoundError):
-        console = import_module("journeyman.server.console")
-        app.include_router(console.router(service), include_in_schema=False)
+    app.include_router(console.router, include_in_schema=False)
     if monitoring.observe not in driver.observers:
         driver.observers.append(monitoring.observe)
     return app

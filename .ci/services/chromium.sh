@@ -1,0 +1,1 @@
+command -v chromium >/dev/null || apt_install chromium fonts-dejavu-core

@@ -1,0 +1,154 @@
+"""The console's routes. None changes anything, but for signing in and out."""
+
+from collections.abc import Callable, Coroutine
+from importlib.resources import files
+from typing import Any
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+
+from journeyman import events as e
+from journeyman.errors import JourneymanError, NotFound
+from journeyman.journal import new_id
+from journeyman.replay.fixture import _text as fixture_text
+from journeyman.server import gate
+from journeyman.server.console import figures, trace
+from journeyman.server.console.rendering import HEADERS, page
+from journeyman.server.gate import Caller
+from journeyman.server.refusals import as_refusal
+from journeyman.threads import in_thread
+
+PAGE, CHARTED, SPANS = 50, 500, 500
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+class _Page(APIRoute):
+    """Shows a refusal as a page, and not as the API's JSON."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await handler(request)
+            except JourneymanError as error:
+                refusal, access = as_refusal(error), getattr(request.state, "access", None)
+                message = access.worded(str(refusal)) if access else str(refusal)
+                return page(request, "problem", refusal.status, message=message)
+
+        return handle
+
+
+router = APIRouter(route_class=_Page)
+
+
+async def _rows(request: Request, access: Caller, **query: Any) -> list[figures.Row]:
+    state = request.app.state
+    state.rows = getattr(state, "rows", None) or figures.Rows()
+    rows: list[figures.Row] = await state.rows.of(access, await access.runs(**query))
+    return rows
+
+
+def _go(request: Request, path: str) -> Response:
+    return RedirectResponse(f"{request.scope.get('root_path', '')}{path}", 303)
+
+
+@router.get("/static/{name}")
+async def static(name: str) -> Response:
+    if name not in _STATIC:
+        raise NotFound("There is no such file.")
+    data = await in_thread(files(__package__).joinpath("static", name).read_bytes)
+    return Response(data, 200, HEADERS | {"Cache-Control": "max-age=300"}, _STATIC[name])
+
+
+@router.get("/signin")
+async def sign_in_page(request: Request, token: str = "") -> Response:
+    """A link only shows a button, so that a preview of it does not use it up."""
+    return page(request, "signin", token=token)
+
+
+@router.post("/signin")
+async def sign_in(request: Request) -> Response:
+    form, response = parse_qs((await request.body()).decode("latin-1")), _go(request, "/")
+    if await gate.sign_in(request, response, form.get("token", [""])[0].strip()):
+        return response
+    return page(request, "signin", 401, refused=True)
+
+
+@router.post("/signout")
+async def sign_out(request: Request) -> Response:
+    await gate.sign_out(request, response := _go(request, "/signin"))
+    return response
+
+
+@router.get("/")
+async def overview(request: Request, access: Caller) -> Response:
+    rows = await _rows(request, access, limit=CHARTED)
+    values = {"total": figures.Totals(rows), "bars": rows and figures.by_time(rows)}
+    return page(request, "overview", rows=rows[:8], budget=await access.budget(), **values)
+
+
+@router.get("/runs")
+async def runs(
+    request: Request, access: Caller, text: str = "", status: str = "", before: str = ""
+) -> Response:
+    query = {"text": text, "status": status, "before": before}
+    rows = await _rows(request, access, limit=PAGE + 1, **{k: v for k, v in query.items() if v})
+    statuses = dict.fromkeys([*e.STATUS_AFTER.values(), "interrupted"])
+    more = len(rows) > PAGE
+    return page(request, "runs", rows=rows[:PAGE], more=more, statuses=statuses, query=query)
+
+
+@router.get("/runs/{id}")
+async def run(request: Request, access: Caller, id: str, skip: int = 0) -> Response:
+    found, skip = await access.run(id), max(skip, 0)
+    spans = await in_thread(trace.spans, found) if "trace" in access.key.rights else []
+    return page(
+        request,
+        "run",
+        run=found,
+        spans=spans[skip : skip + SPANS],
+        next=skip + SPANS if spans[skip + SPANS :] else None,
+        seconds=figures.working_seconds(found),
+        feedback=(await access.feedback(id)).get(id),
+    )
+
+
+@router.get("/runs/{id}/fixture")
+async def fixture(access: Caller, id: str) -> Response:
+    exported = await access.export(id)
+    text = await in_thread(fixture_text, exported)
+    saved = {"Content-Disposition": 'attachment; filename="fixture.yaml"'}
+    return Response(text, 200, HEADERS | saved, "application/yaml")
+
+
+@router.get("/inbox")
+async def inbox(request: Request, access: Caller, before: str = "") -> Response:
+    paused = await access.pending(before or None, PAGE)
+    return page(request, "inbox", runs=paused, more=len(paused) == PAGE, task_of=figures.task_of)
+
+
+@router.get("/chat")
+async def chat(request: Request, access: Caller, conversation: str = "") -> Response:
+    infos = await access.runs(conversation=conversation, limit=PAGE) if conversation else []
+    return page(
+        request,
+        "chat",
+        conversation=conversation or f"chat-{new_id()[:12]}",
+        turns=[await access.run(info.id) for info in reversed(infos)],
+        agents=[name for name, one in access.agents.items() if hasattr(one, "brief")],
+        task_of=figures.task_of,
+    )
+
+
+@router.get("/runs/{id}/reply")
+async def reply(request: Request, access: Caller, id: str) -> Response:
+    return page(request, "reply", run=await access.run(id))
+
+
+@router.get("/memories")
+async def memories(request: Request, access: Caller, user: str = "") -> Response:
+    users = sorted({info.user for info in await access.runs(limit=CHARTED) if info.user})
+    return page(request, "memories", user=user, users=users, facts=await access.facts(user or None))

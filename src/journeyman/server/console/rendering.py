@@ -1,0 +1,81 @@
+"""Turns data into pages in which text from models and tools stays text."""
+
+import json
+import unicodedata
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+MAX_SHOWN = 20_000
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    access = getattr(request.state, "access", None)
+    values |= {"root": request.scope.get("root_path", ""), "access": access, "here": template}
+    return HTMLResponse(
+        _templates().get_template(f"{template}.html").render(values), status, HEADERS
+    )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True
+    )
+    templates.filters |= {
+        "markdown": _markdown,
+        "exact": _exact,
+        "text": _text,
+        "path": lambda name: quote(name, safe=""),
+        "dollars": lambda usd: "unknown" if usd is None else f"${usd:,.{2 if usd >= 1 else 4}f}",
+        "duration": lambda s: f"{s * 1000:.0f} ms" if s < 1 else f"{s:,.1f} s",
+        "count": "{:,.0f}".format,
+        "when": _when,
+    }
+    return templates
+
+
+@cache
+def _parser() -> MarkdownIt:
+    """With no HTML, and no images, whose address could carry private data to a stranger."""
+    return MarkdownIt("js-default").disable("image")
+
+
+def _markdown(text: str) -> Markup:
+    tokens = _parser().parse(_text(text, 10 * MAX_SHOWN))
+    for token in tokens:
+        token.attrs.pop("style", None)
+    return Markup(_parser().renderer.render(tokens, _parser().options, {}))
+
+
+def _exact(value: Any) -> str:
+    """All of it, with invisible characters spelt out, since a person approves exactly this."""
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return "".join(json.dumps(c)[1:-1] if unicodedata.category(c) == "Cf" else c for c in text)
+
+
+def _text(value: Any, most: int = MAX_SHOWN) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return text if len(text) <= most else f"{text[:most]}\n[{len(text) - most:,} more characters]"
+
+
+def _when(time: float | datetime) -> Markup:
+    moment = time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)
+    return Markup('<time datetime="{}">{:%d %b %H:%M} UTC</time>').format(
+        moment.isoformat(timespec="seconds"), moment
+    )
