@@ -66,6 +66,7 @@ async def serve(tmp_path):
             create_app(agents, journal, **options),
             socket.create_server(("127.0.0.1", 0)),
         )
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(around(app), log_config=None, ws="none"))
         server.capture_signals = nullcontext
         stack.push_async_callback(stop, server, asyncio.create_task(server.serve([listener])))

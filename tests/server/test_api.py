@@ -175,6 +175,27 @@ async def test_an_answer_given_straight_to_the_journal_resumes_the_run(serve, pa
     assert (await client.events(f"/v1/runs/{run['id']}/events"))[-1]["output"] == "Paid."
 
 
+async def test_an_answers_stream_begins_with_that_answer(serve, payer):
+    client = await (await serve(payer[0])).client()
+    path = f"/v1/pending/{(await client.start())['pending'][0]['id']}"
+    events = await client.events(path, {"decision": "deny", "mode": "stream"})
+    assert (events[0]["type"], events[-1]["type"], payer[1]) == ("Answered", "RunFinished", [])
+
+
+async def test_a_library_run_takes_an_answer_and_waits_for_its_own_program(serve, payer):
+    site, (agent, paid) = await serve(), payer
+    agent.journal = site.journal
+    run, operator = await agent.run("Pay"), await site.client(None)
+    reply = await operator.post(f"/v1/pending/{run.pending[0].id}", json={"decision": "approve"})
+    assert (reply.json()["status"], reply.json()["pending"], paid) == ("paused", [], [])
+    assert ((await agent.resume(run.id)).output, paid) == ("Paid.", [5])
+
+
+async def test_a_failure_to_make_deps_fails_the_run(serve):
+    client = await (await serve(scripted("Hi."), deps=lambda tenant, user: {}[tenant])).client()
+    assert (await client.start())["error"] == "KeyError: 'acme'"
+
+
 async def test_a_failed_run_has_no_output_and_can_be_resumed(serve):
     client = await (await serve(scripted(BadKey("No key."), "Now."))).client()
     run = await client.start()

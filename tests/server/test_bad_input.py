@@ -100,4 +100,4 @@ async def test_schemathesis_finds_no_server_error_and_no_undocumented_reply(serv
     )
     report = (await process.communicate())[0].decode()
     assert (process.returncode, "Tested: 2" in report) == (0, True), report
-    assert await site.journal.runs()
+    assert model.requests

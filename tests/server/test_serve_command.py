@@ -44,7 +44,8 @@ def serving(key=None, *options):
         try:
             process.said = ""
             while not (url := re.search(r"Serving agent at (\S+),", process.said)):
-                assert (line := process.stdout.readline()), process.said
+                line = process.stdout.readline()
+                assert line, process.said
                 process.said += line
             process.key = key or re.search(r"jm_\S+", process.said)[0]
             headers = {"Authorization": f"Bearer {process.key}"}

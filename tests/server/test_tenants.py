@@ -96,7 +96,9 @@ async def test_the_operator_sees_all_runs_and_the_server_resumes_only_its_own(se
     stream = mine.stream("From the library", run_id="mine")
     await anext(stream)
     await stream.aclose()
-    run, operator = await (await site.client()).start(), await site.client(None)
+    client, operator = await site.client(), await site.client(None)
+    run = await client.start(metadata={"command": {"files": "/"}})
+    assert "command" not in (await site.journal.get(f"@acme:{run['id']}")).metadata
     await asyncio.sleep(1.2)  # a sweep
     listed = {one["id"]: one["status"] for one in (await operator.get("/v1/runs")).json()}
     assert listed == {f"@acme:{run['id']}": "finished", "mine": "interrupted"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import signal
 import socket
 import sys
@@ -86,12 +87,13 @@ def serve(
     allow_many_sockets()
     family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     listener = socket.create_server(address[:2], family=family)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or asyncio's replies lag
     shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     url = f"http://{shown}:{listener.getsockname()[1]}"
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-            await _welcome(Keys(journal), url)
+            await _welcome(journal, url)
             await super().startup(sockets)
             names = ", ".join(agent.name for agent in agents) or "the journal"
             say(f"Serving {names} at {url}, with the API described at {url}/docs")
@@ -116,13 +118,15 @@ def serve(
         Server(config).run([listener])
 
 
-async def _welcome(keys: Keys, url: str) -> None:
-    if await keys.all():
-        say(f"For a new sign-in link: journeyman keys create --operator --link {url}", dim=True)
-    else:
-        secret = await keys.create(None, RIGHTS)
-        write(f"The operator's key, which is shown only now: {secret}")
-        write(f"Sign in within an hour: {url}/signin?token={await keys.link(secret)}")
+async def _welcome(journal: Journal, url: str) -> None:
+    """After the first start, a link goes only to a terminal, and so into no log."""
+    keys = Keys(journal)
+    if is_first := not await keys.all():
+        write(f"The operator's key, which is shown only now: {await keys.create(None, RIGHTS)}")
+    if (is_first or sys.stdout.isatty()) and (token := await keys.operator_link()):
+        write(f"Sign in within an hour: {url}/signin?token={token}")
+    where = shlex.quote(str(journal.path or "URL"))
+    say(f"For more keys: journeyman keys create --journal {where} TENANT", dim=True)
 
 
 def allow_many_sockets() -> None:

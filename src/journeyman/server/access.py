@@ -6,9 +6,9 @@ each that goes out loses it, so no request can spell the name of another tenant'
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-from typing import Any, Literal, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -23,11 +23,11 @@ from journeyman.memory import Fact
 from journeyman.messages import Data, Json
 from journeyman.run import Run
 from journeyman.server.catalog import prefix_of
-from journeyman.server.following import Follower, Numbered
+from journeyman.server.following import Follower, Numbered, is_active
 from journeyman.server.keys import Key, Right
 from journeyman.server.refusals import Refusal
 from journeyman.server.service import SERVED, Service
-from journeyman.store import Query, RunInfo
+from journeyman.store import Query, RunInfo, tenant_of
 
 T = TypeVar("T")
 MAX_NAME = 128
@@ -48,6 +48,7 @@ class Access:
         self.key, self.agents = key, service.catalog.agents
         self._service, self._journal, self._prefix = service, service.journal, prefix_of(key.tenant)
         self._by = f"key {key.id}"
+        self._woken: dict[str, tuple[str, int]] = {}  # each run's log, and where the news begins
 
     def _inner(self, name: str) -> str:
         if not name.isprintable():
@@ -68,6 +69,8 @@ class Access:
         elif isinstance(value, msgspec.Struct):
             names = _NAMES.intersection(value.__struct_fields__)
             found = replace(value, **{name: self._outward(getattr(value, name)) for name in names})
+        if isinstance(value, e.RunStarted):
+            found.metadata = value.metadata.get(SERVED, value.metadata)
         return found  # type: ignore[no-any-return]
 
     def worded(self, message: str) -> str:
@@ -107,17 +110,21 @@ class Access:
         if idempotency_key:
             run_id = hashlib.sha256(idempotency_key.encode()).hexdigest()[: len(run_id)]
         started = replace(
-            job.opening[0],
+            cast("e.RunStarted", job.opening[0]),
             conversation=conversation and self._inner(conversation),
             user=self._user(user),
             payer=self._prefix or None,
-            metadata={**(metadata or {}), SERVED: True},
+            metadata={SERVED: metadata or {}},
         )
         job.run_id, job.opening = self._inner(run_id), [started, *job.opening[1:]]
         async with self._service.admitting(job.run_id):
             await accept(job)
-            if (info := await self._find(run_id)).status == "interrupted":
+            log = started.conversation or f"~{job.run_id}"
+            info = RunInfo(job.run_id, log, started.name, started.user, "interrupted", 0, 0)
+            info = await self._find(run_id) if idempotency_key else info
+            if info.status == "interrupted":
                 await self._service.wake(info)
+        self._woken[run_id] = info.log, 0
         return run_id
 
     async def follow(
@@ -127,16 +134,19 @@ class Access:
 
         `None` comes first, when the run is known to exist, and then at least each second.
         """
-        service, store, info = self._service, self._journal.store, await self._find(run_id)
-        follower = Follower(info.id, after, service.catalog.streams, self._outward)
+        service, inner = self._service, self._inner(run_id)
+        log, start = self._woken.get(run_id) or ((await self._find(run_id)).log, 0)
+        follower = Follower(inner, after or f"{start}-0-0", service.catalog.streams, self._outward)
         yield None
-        async with aclosing(service.runner.watch(info.id)) as watched:
+        async with aclosing(service.runner.watch(inner)) as watched:
             async for progress in watched:
                 events, missing = progress.events, progress.saved - follower.position
                 if not progress.saved or missing > len(events):
-                    events = await store.read(info.log, follower.position)
+                    events = await self._journal.store.read(log, follower.position)
                     if not (events or progress.saved):
-                        await self._find(run_id)  # it may have been erased
+                        info = await self._find(run_id)
+                        if info.status != "running" and not await service.is_ours(info):
+                            break  # nobody here will go on with it
                 else:
                     events = events[len(events) - missing :]
                 for shown in (*follower.take(events), *follower.ahead(progress), None):
@@ -145,7 +155,7 @@ class Access:
                     break
                 if service.is_closed:
                     raise Refusal(503, f"The server is stopping. Run {run_id} will resume.", 1)
-        yield Run(follower.log)
+        yield Run(follower.log) if follower.is_over else await self.run(run_id)
 
     async def wait(self, run_id: str) -> Run[Any]:
         [run] = [item async for item in self.follow(run_id) if isinstance(item, Run)]
@@ -155,10 +165,9 @@ class Access:
         """Show its `events` and `messages` only after `need("trace")`."""
         info = await self._find(run_id)
         log = Log(map(self._outward, (await self._journal._history(info.id))[1]))
-        is_left = info.status == "interrupted" and log.status == "running"
-        if is_left and not await self._service.is_ours(info):
-            return Run(log, "interrupted")
-        return Run(log, "running" if log.status == "paused" and log.answered else None)
+        if not is_active(log):
+            return Run(log)
+        return Run(log, "running" if await self._service.is_ours(info) else info.status)
 
     async def export(self, run_id: str) -> bytes:
         self.need("trace")
@@ -206,10 +215,8 @@ class Access:
         self.need("approve")
         run_id = pending_id.rpartition(".")[0] or pending_id
         info = await self._find(run_id)
-        async with self._service.admitting(info.id):
+        async with self._going_on(run_id, info):
             await self._journal.answer(self._inner(pending_id), decision, value, self._by)
-            if info.status == "paused" and await self._service.is_ours(info):
-                await self._service.wake(info)
         return run_id
 
     async def resume(self, run_id: str) -> None:
@@ -225,9 +232,16 @@ class Access:
             is_stopped = log.status in ("failed", "paused")
             return e.RunResumed(info.name) if is_stopped else None
 
-        async with self._service.admitting(info.id):
+        async with self._going_on(run_id, info):
             await self._journal._interject(info.id, decide)
-            await self._service.wake(info)
+
+    @asynccontextmanager
+    async def _going_on(self, run_id: str, info: RunInfo) -> AsyncIterator[None]:
+        async with self._service.admitting(info.id):
+            self._woken[run_id] = info.log, len(await self._journal.store.read(info.log))
+            yield
+            if info.id in await self._journal.store.active(tenant_of(info.id)):
+                await self._service.wake_if_left(info.id)
 
     async def cancel(self, run_id: str, reason: str = "") -> None:
         self.need("chat")

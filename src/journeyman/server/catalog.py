@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from journeyman import events as e
+from journeyman import secrets
 from journeyman.agent import Agent
 from journeyman.brief import Handoff
 from journeyman.context import settled
-from journeyman.driver import Job, drive
+from journeyman.driver import Driver, Job, drive
 from journeyman.errors import NotFound, UsageError
 from journeyman.history import History, Prompt
 from journeyman.journal import Journal
@@ -63,9 +64,14 @@ class Catalog:
         """Take a run that is in the journal as far as it can go."""
         agent, tenant = self.find(info.name), tenant_of(info.id)
         user = info.user and info.user.removeprefix(prefix_of(tenant))
-        deps = self._deps and await settled(self._deps(tenant, user or None))
-        is_workflow = isinstance(agent, Workflow)
-        job = Job(self.journal, info.id, (), agent._work, agent._read, deps, is_workflow)
+
+        async def work(driver: Driver) -> tuple[Any, Any]:
+            if self._deps and job.deps is None:  # in the run, so that a failure ends it
+                job.deps = await settled(self._deps(tenant, user or None))
+                secrets.watch(job.deps)
+            return await agent._work(driver)
+
+        job = Job(self.journal, info.id, (), work, agent._read, None, isinstance(agent, Workflow))
         return await drive(job, feed)
 
     def streams(self, started: e.RunStarted) -> bool:

@@ -49,10 +49,7 @@ class Follower:
 
     @property
     def is_over(self) -> bool:
-        log = self.log
-        return bool(log.started) and not (
-            log.status == "running" or (log.status == "paused" and log.answered)
-        )
+        return bool(self.log.started) and not is_active(self.log)
 
     def take(self, events: Sequence[e.Recorded]) -> Iterator[Numbered]:
         """What to show of the log's next events."""
@@ -96,6 +93,10 @@ class Follower:
 
     def _numbered(self, event: e.Event) -> Numbered:
         return f"{self._sent}-{self._chars}-{self._checksum}", event
+
+
+def is_active(log: Log) -> bool:
+    return log.status == "running" or (log.status == "paused" and log.answered)
 
 
 def _checksum(text: str, before: int = 0) -> int:

@@ -8,7 +8,6 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, field_validator
 
 from journeyman.events import PendingKind, Status
 from journeyman.messages import Json
-from journeyman.server.service import SERVED
 
 Remark = Annotated[str, Field(max_length=10_000)]
 
@@ -37,6 +36,8 @@ class Moded(Given):
 
 
 class Start(Moded):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"prompt": "Hello", "user": "ann"}]})
+
     agent: str | None = Field(None, description="Not needed if the server has only one.")
     prompt: str = ""
     media: list[Attachment] = []
@@ -108,11 +109,6 @@ class Run(Named):
     usage: Usage
     cost: float | None = Field(description="Dollars, or null if a model's price is not known.")
     metadata: Json
-
-    @field_validator("metadata")
-    @classmethod
-    def _as_given(cls, metadata: Json) -> Json:
-        return {name: value for name, value in metadata.items() if name != SERVED}
 
 
 class Fact(Shown):

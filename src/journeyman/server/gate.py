@@ -23,6 +23,7 @@ from journeyman.server.service import Service
 COOKIE = "journeyman_session"
 MAX_BYTES, MAX_OPEN_BYTES, MAX_DEPTH, MAX_VALUES, BODY_SECONDS = 10_000_000, 4096, 64, 100_000, 60
 _OPEN = re.compile(r"/(health|signin|docs|openapi\.json|(static|docs)/.*)")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 logger = logging.getLogger("journeyman")
 
 
@@ -119,8 +120,9 @@ async def _body(request: Request, most: int) -> bytes:
 
 def _check_json(body: bytes) -> None:
     """Refuse what the journal could not hold, and what would take far more memory than bytes."""
-    outside = re.sub(rb'"(?:[^"\\]++|\\.)*+"?', b"", body, flags=re.DOTALL)
-    if sum(map(outside.count, (b",", b"[", b"{"))) > MAX_VALUES:
+    outside, strings = _STRING.subn(b"", body, 2 * MAX_VALUES + 2)
+    commas, opened, closed = (sum(map(outside.count, marks)) for marks in (b",", b"[{", b"]}"))
+    if max(strings // 2, commas + opened, closed) > MAX_VALUES:
         raise Refusal(413, f"The body is over the limit of {MAX_VALUES:,} values.")
     depths = accumulate(1 if mark in b"[{" else -1 for mark in re.findall(rb"[][{}]", outside))
     if any(depth > MAX_DEPTH for depth in depths):

@@ -87,6 +87,13 @@ class Keys:
         """A token that signs the key in to the console once, within an hour."""
         return await self._issue("link", _hash(secret), LINK_SECONDS)
 
+    async def operator_link(self) -> str | None:
+        """The same for an operator's key that has all rights, if there is one."""
+        for name, key in (await self._kept("key/", Key)).items():
+            if not (key.tenant or key.revoked) and set(key.rights) == set(RIGHTS):
+                return await self._issue("link", name.removeprefix("key/"), LINK_SECONDS)
+        return None
+
     async def sign_in(self, token: str) -> str | None:
         """A session for a key or a link's token, if that is good."""
         holder = await self._holder("link", token)

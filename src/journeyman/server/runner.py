@@ -102,12 +102,14 @@ class InProcess:
             changed()
 
     async def watch(self, run_id: str) -> AsyncGenerator[Progress]:
-        changed = asyncio.Event()
+        changed, reporter = asyncio.Event(), None
         self._watchers.setdefault(run_id, []).append(changed)
         try:
             while True:
                 changed.clear()
-                reporter = self._reporters.get(run_id)
+                last, reporter = reporter, self._reporters.get(run_id)
+                if last and last is not reporter:
+                    yield last.progress  # a drive's last events, which spares a read
                 yield reporter.progress if reporter else Progress()
                 timer = asyncio.get_running_loop().call_later(POLL_SECONDS, changed.set)
                 await changed.wait()

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from journeyman.agent import Agent
 from journeyman.errors import JourneymanError
@@ -16,7 +16,9 @@ from journeyman.server.runner import POLL_SECONDS, Runner
 from journeyman.store import RunInfo, tenant_of
 
 MAX_RUNS, DRAIN_SECONDS = 2000, 20.0
-SERVED = "~served"  # in the metadata of the runs that a server resumes by itself
+# Marks a server's run, and holds its client's metadata, out of reach of `journeyman resume`,
+# which takes a URL and folders from there.
+SERVED = "~served"
 logger = logging.getLogger("journeyman")
 
 
@@ -71,31 +73,12 @@ class Service:
         )
 
     async def wake(self, info: RunInfo) -> None:
-        """The run is recorded, so a failure here must not tell its client to start another."""
-        try:
+        with _tried_again(info.id):
             if not self.is_draining:
                 await self.runner.wake(info)
-        except JourneymanError as error:
-            logger.warning("Run %s will be woken later: %s", info.id, error)
 
-    def start(self) -> None:
-        self._sweeper = self._sweeper or asyncio.create_task(self._sweep_forever())
-
-    async def _sweep_forever(self) -> None:
-        while not self.is_draining:
-            try:
-                await self._sweep()
-            except Exception:
-                logger.exception("Cannot look for runs to resume now.")
-            await asyncio.sleep(POLL_SECONDS)
-
-    async def _sweep(self) -> None:
-        """Wake the runs whose driver died, and those that were answered from elsewhere."""
-        active = set(await self.journal.store.active())
-        self._foreign &= active
-        for run_id in active - self._foreign:
-            if len(self.runner.driving) >= self._max_runs:
-                return
+    async def wake_if_left(self, run_id: str) -> None:
+        with _tried_again(run_id):
             info = None if run_id in self.runner.driving else await self.journal.find(run_id)
             if info and info.status in ("interrupted", "paused"):
                 if await self.is_ours(info):
@@ -103,10 +86,37 @@ class Service:
                 else:
                     self._foreign.add(run_id)
 
+    def start(self) -> None:
+        self._sweeper = self._sweeper or asyncio.create_task(self._sweep_forever())
+
+    async def _sweep_forever(self) -> None:
+        """Wake the runs whose driver died, and those that were answered from elsewhere."""
+        while True:
+            try:
+                active = set(await self.journal.store.active())
+            except JourneymanError as error:
+                logger.error("Cannot look for runs to resume: %s", error)
+            else:
+                self._foreign &= active
+                for run_id in active - self._foreign - self._entering.keys():
+                    if len(self.runner.driving) < self._max_runs:
+                        await self.wake_if_left(run_id)
+            await asyncio.sleep(POLL_SECONDS)
+
     async def close(self, seconds: float = DRAIN_SECONDS) -> None:
         """Take no new runs, and give the active ones so long. The next start resumes the rest."""
         self.is_draining = True
         if self._sweeper:
             self._sweeper.cancel()
-        await self.runner.close(seconds)
+        if not self.is_closed:
+            await self.runner.close(seconds)
         self.is_closed = True
+
+
+@contextmanager
+def _tried_again(run_id: str) -> Iterator[None]:
+    """The run is recorded, so a failure to wake it must not tell its client to start another."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Run %s will be woken later: %s", run_id, error)
