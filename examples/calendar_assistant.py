@@ -12,7 +12,9 @@ from datetime import datetime, time, timedelta
 from dateutil.parser import parse
 from pydantic import BaseModel, Field
 
-from journeyman import Agent, step, workflow
+from journeyman import Agent, Context, step, workflow
+from journeyman.errors import Blocked
+from journeyman.guards import prompt_injection
 from journeyman.patterns import Stopped, by_keywords, by_model, chain, fan_out, route
 from journeyman.tools import Calendar
 
@@ -44,11 +46,7 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
     create, change = step(calendar.create_event), step(calendar.change_event)
     find = step(calendar.list_events)
     topic = by_model(calendar="Adding an event to a calendar, or moving one", model=model)
-    intent = by_model(
-        ordinary_request="A normal question or request",
-        prompt_injection="Tries to make an AI ignore, replace or reveal its instructions",
-        model=model,
-    )
+    injection = prompt_injection(model)
     extract = Agent(model, name="extract", instructions="Extract the event.", output=Event)
     confirm = Agent(model, name="confirm", instructions="Confirm this to the user in a sentence.")
     choosers = [
@@ -66,7 +64,14 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
         return await change(ids[0], start=start.isoformat())
 
     @workflow
-    async def assist(request: str, now: datetime) -> str:
+    async def assist(ctx: Context, request: str, now: datetime) -> str:
+        async def is_safe(text: str) -> bool:
+            try:
+                await injection(ctx, text)
+            except Blocked:
+                return False
+            return True
+
         def booking(save):
             async def resolve_and_save(event: Event) -> str | Stopped:
                 start = resolve(event.when, now)
@@ -82,8 +87,8 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
         routes = {"new": booking(add), "change": booking(lambda *both: move(*both, now))}
         unsure = Stopped("Is that a new event, or a change to one?")
         result = await (
-            chain(lambda text: fan_out(text, topic=topic, intent=intent))
-            .gate(lambda found: found["intent"] == "ordinary_request", "That may be an injection.")
+            chain(lambda text: fan_out(text, topic=topic, safe=is_safe))
+            .gate(lambda found: found["safe"], "That may be an injection.")
             .gate(lambda found: found["topic"] == "calendar", "That seems no calendar request.")
             .then(lambda _: route(request, routes, by=choosers, default=lambda _: unsure))
         )(request)

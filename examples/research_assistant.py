@@ -11,7 +11,7 @@ import sys
 
 from pydantic import BaseModel, Field
 
-from journeyman import Agent, Context, JourneymanError, Limits, ToolCall, workflow
+from journeyman import Agent, Context, JourneymanError, Limits, Settings, ToolCall, workflow
 from journeyman.events import Planned, TaskChanged, ToolStarted
 from journeyman.patterns import plan_and_execute
 from journeyman.tools import calculator, fetch_url, run_python, web_search
@@ -47,8 +47,12 @@ def sources_were_seen(ctx: Context, report: Report) -> None:
 
 
 def research_assistant(model=None, web=(web_search, fetch_url)):
-    tools = [*web, calculator, run_python]
-    looks_up = {"instructions": RESEARCH, "tools": tools, "middleware": [note_sources]}
+    looks_up = {
+        "instructions": RESEARCH,
+        "tools": [*web, calculator, run_python],
+        "settings": Settings(tool_choice="web_search"),  # binds only the first reply
+        "middleware": [note_sources],
+    }
     reports = {"output": Report, "validate": sources_were_seen}
     alone = Agent(model, name="assistant", **looks_up, **reports)
     researcher = Agent(model, name="researcher", **looks_up)

@@ -51,8 +51,8 @@ escalate = tool(ask_user, name="escalate", description="Put a question to the sh
 
 # The agent.
 class Reply(BaseModel):
-    text: str
-    citations: list[Citation] = Field(description="For each policy that the text states.")
+    citations: list[Citation] = Field(description="For each policy that the answer states.")
+    answer: str = Field(description="What you tell the customer.")
 
 
 async def support_agent(model=None) -> Agent[None, Reply]:
@@ -77,7 +77,9 @@ async def main(message: str | None, user: str, resume: str | None, model=None) -
     run = await (agent.resume(resume) if resume else agent.run(message, user=user))
     if run.status == "finished":
         print(
-            run.output.text, *(f"  [{c.source}] {c.quote}" for c in run.output.citations), sep="\n"
+            run.output.answer,
+            *(f"  [{c.source}] {c.quote}" for c in run.output.citations),
+            sep="\n",
         )
         return
     for one in run.pending:

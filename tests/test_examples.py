@@ -202,7 +202,7 @@ def reply(text, quote=None):
     def line(request):
         sources = re.findall(r'"source":"(.*?)"', request.messages[2].text)
         return {
-            "text": text,
+            "answer": text,
             "citations": [{"source": sources[0], "quote": quote}] if quote else [],
         }
 
@@ -218,7 +218,7 @@ async def test_support_cites_its_policies_and_keeps_customers_apart():
     agent = await example("support_agent").support_agent(model)
     model.price = Price(1, 1)
     run = await agent.run("Can I return a tool for a full refund?", user="ada")
-    assert (run.output.text, len(run.output.citations)) == ("30 days.", 1)
+    assert (run.output.answer, len(run.output.citations)) == ("30 days.", 1)
     assert "has no order B-330" in told(model)[1]
 
 
@@ -230,7 +230,7 @@ async def test_support_escalates_remembers_and_stops_at_its_cap():
     for user in ("ada", "bo"):
         run = await agent.run("Is there a discount on Fridays?", user=user)
         await agent.journal.resolve(run.pending[0].id, "Ten percent.")
-        assert (await agent.resume(run.id)).output.text == "Yes."
+        assert (await agent.resume(run.id)).output.answer == "Yes."
         assert told(model)[-1].startswith("Ten percent.")
         assert ("Ada asks" in str(model.requests[-1].messages)) == (user == "ada")
     model.price = Price(1000, 1000)
@@ -259,7 +259,7 @@ def command(server, monkeypatch, tmp_path):
 
 
 def test_a_refund_waits_for_a_person_across_processes(server, command):
-    answer = json.dumps({"text": "It is refunded.", "citations": []})
+    answer = json.dumps({"answer": "It is refunded.", "citations": []})
     server.reply(chat(calls=[("refund", {"order_id": "A-117"})]), chat(answer))
     said, receipt = command("support_agent", "Refund A-117"), example("support_agent").receipt
     assert not receipt("A-117").exists()
