@@ -196,6 +196,16 @@ async def test_a_failure_to_make_deps_fails_the_run(serve):
     assert (await client.start())["error"] == "KeyError: 'acme'"
 
 
+async def test_conversations_are_erased_together_and_leave_no_trace(serve, tmp_path):
+    client = await (await serve(Agent(ScriptedModel("Hi.", repeat=True)))).client()
+    await asyncio.gather(*(client.start("PRIVATE", conversation=name) for name in "abcdefgh"))
+    replies = await asyncio.gather(*(client.delete(f"/v1/conversations/{n}") for n in "abcdefgh"))
+    assert {reply.status_code for reply in replies} == {204}
+    assert not any(
+        b"PRIVATE" in file.read_bytes() for file in tmp_path.glob("runs.db*") if file.is_file()
+    )
+
+
 async def test_a_failed_run_has_no_output_and_can_be_resumed(serve):
     client = await (await serve(scripted(BadKey("No key."), "Now."))).client()
     run = await client.start()

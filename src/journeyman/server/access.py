@@ -249,11 +249,13 @@ class Access:
 
     async def erase_run(self, run_id: str) -> None:
         self.need("chat")
-        await self._journal.delete((await self._find(run_id)).id)
+        async with self._service.erasing:
+            await self._journal.delete((await self._find(run_id)).id)
 
     async def erase_conversation(self, name: str) -> None:
         self.need("chat")
-        await self._journal.delete(conversation=self._inner(name))
+        async with self._service.erasing:
+            await self._journal.delete(conversation=self._inner(name))
 
     async def give_feedback(self, run_id: str, score: float, comment: str = "") -> None:
         """It takes the place of any earlier feedback on the run, and is erased with the run."""
@@ -288,6 +290,7 @@ class Access:
         owner, memories = self._user(user), self._service.memories
         if fact_id is None:
             for memory in memories:
-                await memory.erase(user=owner)
+                async with self._service.erasing:
+                    await memory.erase(user=owner)
         elif not any([await memory.forget(fact_id, user=owner) for memory in memories]):
             raise NotFound(f"There is no fact {fact_id!r}.")

@@ -1,7 +1,5 @@
 """The ways in which a server says no, beside those of the library."""
 
-from http import HTTPStatus
-
 from journeyman import errors
 from journeyman.messages import Json
 
@@ -14,7 +12,7 @@ class Refusal(errors.JourneymanError):
         self.status, self.wait = status, wait
 
     def body(self, message: str | None = None) -> Json:
-        kind = HTTPStatus(self.status).phrase.lower().replace(" ", "_")
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
         return {"error": {"message": message or str(self), "type": kind}}
 
 

@@ -33,6 +33,7 @@ class Service:
         self.memories = list(dict.fromkeys(agent.memory for agent in agents if agent.memory))
         if not catalog.agents and self.journal.path:  # the memory of the command
             self.memories = [Memory.beside(self.journal)]
+        self.erasing = asyncio.Lock()  # two at once keep each other from scrubbing a SQLite file
         self._max_runs = max_runs
         self._entering: dict[str, str] = {}  # each run's tenant
         self._foreign: set[str] = set()
