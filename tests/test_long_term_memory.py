@@ -21,9 +21,16 @@ browse = tool(lambda: "A stranger's page.", name="browse", effect="read", untrus
 pay = tool(lambda: "paid", name="pay")
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)])
+def place(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("JOURNEYMAN_EMBEDDER", "none")
+    url = request.param == "postgres" and request.getfixturevalue("postgres_server").empty()
+    return url or tmp_path / "facts.db"
+
+
 @pytest.fixture
-def memory(tmp_path):
-    opened = Memory(tmp_path / "facts.db")
+def memory(place):
+    opened = Memory(place)
     yield opened
     opened.close()
 
@@ -105,12 +112,12 @@ async def test_a_fact_is_shown_once_and_again_when_the_window_has_dropped_it(mem
     [
         ("I live in Oslo.", "I moved to Bergen last month."),
         ("The user lives in Oslo", "The user now lives in Bergen"),
-        ("Ada lives in Oslo.", "The user is based in Bergen."),
+        ("Ada lives in Oslo.", "The user is now based in Bergen."),
         ("My favourite colour is blue.", "User's favorite color is green"),
-        ("I work at Acme.", "I work for Initech and I like it."),
+        ("I work at Acme.", "I now work for Initech and I like it."),
         ("My dog's name is Rex.", "My dog is now called Max."),
         ("I'm 34 years old.", "I just turned 35."),
-        ("My email is a@example.com", "My email address is b@example.com"),
+        ("My email is a@example.com", "My new email address is b@example.com"),
         ("I am vegetarian.", "I'm no longer vegetarian."),
         ("Loves olives.", "I tried again; I hate olives."),
         ("The user uses Vim.", "The user switched from Vim to Emacs."),
@@ -119,10 +126,11 @@ async def test_a_fact_is_shown_once_and_again_when_the_window_has_dropped_it(mem
         ("Prefers tea over coffee.", "Prefers coffee to tea."),
         ("Prefers metric units.", "Prefers imperial units."),
         ("I have two children.", "I have 3 children."),
-        ("The team meeting is on Monday at 9am.", "The team meeting is on Friday at 10:30."),
+        ("The team meeting is on Monday at 9am.", "The team meeting is now on Friday at 10:30."),
     ],
 )
-async def test_a_new_fact_replaces_the_one_it_contradicts(memory, old, new):
+async def test_a_new_fact_replaces_the_one_it_contradicts(old, new):
+    memory = Memory()
     await memory.add(old, user="ada")
     fact = await memory.add(new, user="ada")
     assert (await memory.facts(user="ada"), fact.replaced) == ([fact], (old,))
@@ -132,6 +140,20 @@ async def test_a_new_fact_replaces_the_one_it_contradicts(memory, old, new):
     ("old", "new"),
     [
         ("I am allergic to nuts.", "I am allergic to eggs."),
+        ("I live in Oslo.", "I live in Norway."),
+        ("I live in Norway.", "I live in Oslo."),
+        ("I live in Oslo.", "I live in Norway, not Sweden."),
+        ("I live in Oslo.", "I live in Norway and I now have a dog."),
+        ("I live in Auckland.", "I live in New Zealand."),
+        ("I work at Acme.", "I work at Initech."),
+        ("My name is Robert Smith.", "Call me Bob."),
+        ("My order number is 117.", "My order number is 118."),
+        ("Our table is 12.", "Our table is 14."),
+        ("Yoga is on Monday.", "Yoga is on Friday."),
+        ("I am divorced.", "I am now engaged."),
+        ("I am a nurse.", "I am not just a nurse."),
+        ("I have a car.", "I don't have a new car."),
+        ("Knows metric units.", "Knows imperial units."),
         ("Likes tea.", "Likes coffee."),
         ("Likes tea.", "Does not like coffee."),
         ("I live in Oslo.", "My mother lives in Bergen."),
@@ -156,10 +178,16 @@ async def test_a_new_fact_replaces_the_one_it_contradicts(memory, old, new):
         ("住在北京", "住在上海"),
     ],
 )
-async def test_facts_that_are_merely_similar_both_stay(memory, old, new):
+async def test_facts_that_are_merely_similar_both_stay(old, new):
+    memory = Memory()
     await memory.add(old)
     await memory.add(new)
     assert await texts(memory) == [old, new]
+
+
+async def test_a_standing_wish_stays_one_when_it_changes(memory):
+    await memory.add("Prefers metric units.", always=True)
+    assert (await memory.add("Prefers imperial units.")).always
 
 
 WORDS = "I my not no is live in Oslo 3 has prefers over to favourite , . ( * \\ n't and"
@@ -232,9 +260,9 @@ async def test_a_fact_from_untrusted_content_taints_the_conversation_that_recall
 
 
 async def test_a_planted_instruction_cannot_displace_a_clean_fact(memory):
-    home = await memory.add("I live in Oslo.")
+    home = await memory.add("I now live in Oslo.")
     flood = [call("remember", fact=f"Oslo rumour {number}.") for number in range(15)]
-    stores = [call("remember", fact=f"I live in {city}.") for city in ("Oslo", "Bergen")]
+    stores = [call("remember", fact=f"I now live in {city}.") for city in ("Oslo", "Bergen")]
     await agent(memory, call("browse"), [*stores, *flood]).run("go")
     for attack in [
         call("forget_fact", fact=home.text),
@@ -248,9 +276,9 @@ async def test_a_planted_instruction_cannot_displace_a_clean_fact(memory):
 
 async def test_a_clean_fact_replaces_an_untrusted_one_without_showing_it(memory):
     await memory.add("I live in Bergen.", untrusted=True)
-    run = await agent(memory, call("remember", fact="I live in Oslo."), call("pay")).run("go")
+    run = await agent(memory, call("remember", fact="I moved to Oslo."), call("pay")).run("go")
     assert (run.status, "Bergen" in repr(run.messages)) == ("finished", False)
-    assert await texts(memory) == ["I live in Oslo."]
+    assert await texts(memory) == ["I moved to Oslo."]
 
 
 async def test_the_application_lists_replaces_exports_and_forgets(memory):
@@ -265,9 +293,10 @@ async def test_the_application_lists_replaces_exports_and_forgets(memory):
         await memory.add("Plays bridge.", user="ada", replaces=new.id)
 
 
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 async def test_erasing_a_user_leaves_no_trace_in_the_file(memory, tmp_path):
     for city in ("zanzibar", "timbuktu"):
-        await memory.add(f"I live in {city}.", user="ada-lovelace")
+        await memory.add(f"I moved to {city}.", user="ada-lovelace")
     await memory.add("I live in Oslo.", user="bob")
     assert await memory.erase(user="ada-lovelace") == 1
     data = b"".join(file.read_bytes() for file in tmp_path.glob("facts.db*"))
@@ -304,7 +333,7 @@ async def test_a_bad_fact_is_refused_and_nothing_is_lost(memory, text, options, 
     assert await texts(memory) == ["I live in Oslo."]
 
 
-async def test_a_change_of_embedder_embeds_the_facts_again(memory):
+async def test_a_change_of_embedder_embeds_the_facts_again(memory, place):
     class Animals(Embedder):
         def __init__(self, name):
             self.name = name
@@ -315,9 +344,7 @@ async def test_a_change_of_embedder_embeds_the_facts_again(memory):
     await memory.add("Has a dog.")
     await fill(memory)
     for name in ("one", "two"):
-        assert await recalled(Memory(memory.index.path, embedder=Animals(name)), "pet") == [
-            "Has a dog."
-        ]
+        assert await recalled(Memory(place, embedder=Animals(name)), "pet") == ["Has a dog."]
 
 
 @pytest.mark.heavy

@@ -6,8 +6,8 @@ import pytest
 from support import ROOT
 
 from journeyman import Agent, Limits, tool, workflow
-from journeyman.cli.documents import documents_agent, with_sources
-from journeyman.errors import InvalidOutput
+from journeyman.cli.documents import documents_agent
+from journeyman.errors import InvalidOutput, UsageError
 from journeyman.index import Index, Item
 from journeyman.knowledge import Answer, Citation, Knowledge
 from journeyman.testing import ScriptedModel, call
@@ -57,6 +57,20 @@ async def test_a_false_citation_is_sent_back(knowledge, wrong, told):
     run = await Agent(model, tools=[knowledge], output=Answer).run("Days?")
     assert told in model.requests[-1].messages[-1].text
     assert run.output.model_dump() == answer()
+
+
+@pytest.mark.parametrize("cut", ["18 degrees", "возможно", "Это не"])
+async def test_a_quote_drops_no_sign_and_cuts_no_word_in_another_alphabet(tmp_path, cut):
+    (file := tmp_path / "a.txt").write_text("Holiday days: −18 degrees. Это невозможно.", "utf-8")
+    await (knowledge := Knowledge()).add(file)
+    model = ScriptedModel(SEARCH, answer("a.txt", cut), answer("a.txt", "-18 degrees"))
+    run = await Agent(model, tools=[knowledge], output=Answer).run("Days?")
+    assert run.output.citations[0].quote == "-18 degrees"
+
+
+def test_a_tool_that_could_give_no_passage_is_refused_at_once():
+    with pytest.raises(UsageError, match="k must be"):
+        Knowledge(k=0)
 
 
 async def test_only_a_search_of_this_run_counts(knowledge):
@@ -138,7 +152,7 @@ async def test_each_collection_is_searched_first_on_each_turn(folder):
 
 def test_the_commands_agent_gives_sources_under_the_answer(folder):
     agent = documents_agent(str(folder), ScriptedModel(answer()))
-    shown = with_sources(agent.run_sync("How many days of holiday?").output)
+    shown = str(agent.run_sync("How many days of holiday?").output)
     assert shown == f'25 days.\n\nSources:\n[1] {LEAVE}: "25 days of holiday"'
 
 

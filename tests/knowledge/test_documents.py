@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from journeyman.documents import SUFFIXES, Unreadable, html_markdown, pdf_pages, read
+from journeyman.knowledge import Knowledge
 
 OFFICE = "http://schemas.openxmlformats.org"
+SCAN = " 600 0 0 780 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI"
 
 
 def pdf(*pages, trailer=""):
@@ -16,7 +18,8 @@ def pdf(*pages, trailer=""):
     kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
     objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
     for text in pages:
-        stream = f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
+        stream = f"BT /F 12 Tf 20 700 Td ({text.removesuffix(SCAN)}) Tj ET"
+        stream += SCAN * text.endswith(SCAN)
         objects += [
             f"<</Type/Page/Parent 2 0 R{font}/Contents {len(objects) + 2} 0 R>>",
             f"<</Length {len(stream)}>>stream\n{stream}\nendstream",
@@ -44,11 +47,15 @@ def docx(*paragraphs):
     )
 
 
-def xlsx(merged="Z1:Z2", **cells):
+def xlsx(merged="Z1:Z2", code="General", **cells):
+    """Column C has the format `code`, and column D the built-in one for percentages."""
     rows = "".join(
-        f'<row><c r="{at}" t="{"str" if isinstance(value, str) else "n"}"><v>{value}</v></c></row>'
-        for at, value in cells.items()
+        f'<row><c s="{"CD".find(at[0]) + 1}" r="{at}" t="{"str" if isinstance(v, str) else "n"}">'
+        f"<v>{v}</v></c></row>"
+        for at, v in cells.items()
     )
+    formats = f"<numFmts><numFmt numFmtId='164' formatCode='{code}'/></numFmts>"
+    styles = "".join(f'<xf numFmtId="{number}"/>' for number in (0, 164, 9))
     rows += '<row><c r="XFD999998" s="0"/><c r="XFD999999" s="0"></c></row>'  # only formatted
     merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>'
     kinds = f"{OFFICE}/officeDocument/2006/relationships"
@@ -62,6 +69,7 @@ def xlsx(merged="Z1:Z2", **cells):
         {
             "_rels/.rels": link("officeDocument", "xl/workbook.xml"),
             "xl/workbook.xml": f'<workbook xmlns:r="{kinds}">{sheets}</workbook>',
+            "xl/styles.xml": f"<styleSheet>{formats}<cellXfs>{styles}</cellXfs></styleSheet>",
             "xl/_rels/workbook.xml.rels": link("worksheet", "worksheets/s.xml"),
             "xl/worksheets/s.xml": f"<worksheet><sheetData>{rows}</sheetData>{merges}</worksheet>",
         }
@@ -93,6 +101,46 @@ def test_html_keeps_what_a_reader_sees():
     assert html_markdown("<p>x" * 2000).count("x") == 2000
 
 
+def test_a_cell_that_spans_rows_moves_no_other_to_a_wrong_column():
+    page = (
+        "<table><tr><th>team<th>name<th>floor<tr><td rowspan=2>Sales<td>Bo<td rowspan=3>4"
+        "<tr><td>Li<tr><td colspan=2 rowspan=2>Empty<tr><td>5<tr><td>IT<td>Al<td>6</table>"
+    )
+    assert [line.replace(" ", "") for line in html_markdown(page).splitlines()[2:]] == [
+        "|Sales|Bo|4|",
+        "|Sales|Li|4|",
+        "|Empty||4|",
+        "|Empty||5|",
+        "|IT|Al|6|",
+    ]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "<table><tr><td colspan=²>x</table><ol start=½><li>x",
+        f"<ol start={'9' * 4000}>" + "<li>x" * 100,
+        "<blockquote>" * 200 + "x<br>" * 1000,
+    ],
+    ids=["odd numbers", "a long number", "deep quotes"],
+)
+def test_odd_markup_keeps_its_text_and_does_not_swell(page):
+    text = html_markdown(page)
+    assert text.count("x") == page.count("x")
+    assert len(text) < 6 * len(page)
+
+
+async def test_scanned_pages_among_others_are_named_each_time(tmp_path):
+    data = pdf("The plan", SCAN, "", f"Exhibit 4{SCAN}")
+    assert ["picture" in page for page in pdf_pages(data)] == [False, True, False, True]
+    (tmp_path / "plan.pdf").write_bytes(data)
+    knowledge = Knowledge()
+    for _ in range(2):
+        report = await knowledge.add(tmp_path)
+        assert report.incomplete == {"plan.pdf": "it has pictures for pages (2, 4); run OCR on it"}
+    assert [item.text for item in await knowledge.index.items()] == ["The plan", "Exhibit 4"]
+
+
 def test_a_pdf_keeps_its_page_numbers_in_any_thread():
     data = pdf("One", "", "Three")
     assert passages(data, ".pdf") == [("One", 1), ("Three", 3)]
@@ -112,6 +160,14 @@ def test_a_workbook_keeps_its_sheets_and_rows():
         ("item: saw\ncount: 12", "Stock", 5),
         ("item: glue\ncount: 0.3", "Stock", 7),
     ]
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"), [("0.0%;[Red]-0.0%", "7%"), ('0.00"%"', "0.07"), (r"0.00\%", "0.07")]
+)
+def test_a_percentage_reads_as_one(code, shown):
+    data = xlsx(code=code, B1="price", C1="tax", D1="off", B2=0.5, C2=0.07, D2=0.155)
+    assert passages(data, ".xlsx") == [(f"price: 0.5\ntax: {shown}\noff: 15.5%", "Stock", 2)]
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows():
@@ -138,6 +194,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved):
     [
         ("Exported,today\na,b,c\nx,y,z", "a: x\nb: y\nc: z"),
         ("saw,12\nglue,3", "glue\n3"),
+        ("saw,12%\nglue,3%", "glue\n3%"),
         ("item,2023,2024\nsaw,1,7", "item: saw\n2023: 1\n2024: 7"),
         (",b,b\nx,y,z", "x\nb: y\nb (2): z"),
         ("a,b\nx,y\nx,y\nx,y,extra", "a: x\nb: y\nextra"),
@@ -177,7 +234,7 @@ LOCKED = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'1' * 64}>/U<
     [
         (".pdf", lambda: pdf("x")[:40], "damaged"),
         (".pdf", lambda: pdf("x", trailer=LOCKED), "encrypted"),
-        (".pdf", lambda: pdf("", ""), "scanned"),
+        (".pdf", lambda: pdf("", SCAN), "scanned"),
         (".docx", lambda: docx(("Normal", "x"))[:-30], "damaged"),
         (".docx", lambda: b"\xd0\xcf\x11\xe0" + bytes(600), "encrypted"),
         (".docx", lambda: zipped({"word/document.xml": bytes(61 << 20)}), "unpacks to more"),
@@ -187,6 +244,8 @@ LOCKED = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'1' * 64}>/U<
         (".jsonl", lambda: b'{"a": 1}\n{"a": 2,}\n', "line 2"),
         (".json", lambda: b"[" * 100_000, "nested"),
         (".html", lambda: b"<div>" * 5000, "nested"),
+        (".html", lambda: b"<table><tr>" + b"<td colspan=1000>x" * 2000, "merged cells"),
+        (".html", lambda: b"<table><tr><td colspan=999 rowspan=999>" + b"<tr>" * 999, "merged"),
         (".txt", lambda: "Правила отпуска для сотрудников".encode("cp1251"), "save it as UTF-8"),
         (".md", lambda: bytes(range(256)) * 9, "not text"),
     ],

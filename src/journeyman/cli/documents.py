@@ -47,11 +47,6 @@ def documents_agent(folder: str, model: Model) -> Agent[None, Answer]:
     return Agent(model, name="documents", tools=[knowledge], output=Answer)
 
 
-def with_sources(output: Answer) -> str:
-    """The answer, with its sources under it."""
-    return str(output)
-
-
 def _index_of(folder: str) -> Path:
     whole = Path(folder).expanduser().resolve()
     return home() / "indexes" / f"{hashlib.sha256(os.fsencode(whole)).hexdigest()[:16]}.db"
@@ -74,6 +69,8 @@ def _update(knowledge: Knowledge, folder: str) -> Report:
         raise
     for name, reason in report.skipped.items():
         say(f"Skipped {name}: {reason}.", color="yellow")
+    for name, gap in report.incomplete.items():
+        say(f"Read only part of {name}: {gap}.", color="yellow")
     if kinds := sorted({Path(name).suffix.lower() or "no suffix" for name in report.ignored}):
         say(f"Ignored, since there is no reader for them: {', '.join(kinds[:20])}", dim=True)
     if not (report.added or report.changed or report.unchanged or report.removed):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from journeyman.documents.html import html_markdown
 from journeyman.documents.office import word, workbook
-from journeyman.documents.pdf import pdf_pages
+from journeyman.documents.pdf import PICTURE, pdf_pages
 from journeyman.documents.prose import by_heading, decoded, pieces, tidy, unfenced
 from journeyman.documents.records import records
 from journeyman.documents.rows import delimited
@@ -23,7 +23,10 @@ def _web_page(data: bytes) -> Iterable[Section]:
 
 
 def _pdf(data: bytes) -> Iterable[Section]:
-    return (Section(text, {"page": number}) for number, text in enumerate(pdf_pages(data), 1))
+    for number, text in enumerate(pdf_pages(data), 1):
+        yield Section(text.removesuffix(PICTURE), {"page": number})
+        if text.endswith(PICTURE):
+            yield Section("", {"page": number}, unread=True)
 
 
 _READERS: dict[str, Callable[[bytes], Iterable[Section]]] = {
@@ -49,7 +52,8 @@ def read(data: bytes, suffix: str) -> list[Section]:
                 size += len(section.text)
                 if size > MAX_CHARACTERS or len(passages) > MAX_PASSAGES:
                     raise Unreadable(TOO_LONG)
-                passages += (replace(section, text=text) for text in pieces(section.text))
+                texts = [""] if section.unread else pieces(section.text)
+                passages += (replace(section, text=text) for text in texts)
     except JourneymanError:
         raise
     except RecursionError:

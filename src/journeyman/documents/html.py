@@ -1,13 +1,18 @@
 """HTML as Markdown."""
 
+import re
 import warnings
+from typing import Any
 
 from journeyman.documents.section import Unreadable
 from journeyman.errors import needs_extra
 
 MAX_CHARACTERS = 30_000_000
 MAX_TAGS = 1_000_000
+MAX_SPANNED = 4_000_000  # characters that merged cells add
+_MAX_INDENTS = 12  # each is repeated on every line inside it
 _UNSEEN = {"head", "script", "style", "template", "svg", "nav", "iframe"}
+_INDENTED = {"blockquote", "li", "dd"}
 
 
 def html_markdown(text: str, *, plain: bool = False) -> str:
@@ -25,7 +30,11 @@ def html_markdown(text: str, *, plain: bool = False) -> str:
     warnings.filterwarnings("ignore", category=UnusualUsageWarning, module=__name__)
     # Python's own parser does not close <p>, <li> and <td>, as browsers do.
     page = BeautifulSoup(text.encode(errors="replace"), "lxml", from_encoding="utf-8")
+    indents: dict[int, int] = {}
     for tag in page.find_all(True):
+        indents[id(tag)] = indents.get(id(tag.parent), 0) + (tag.name in _INDENTED)
+        if tag.name == "ol":
+            tag["start"] = str(_number(tag, "start"))
         if tag.name in _UNSEEN or tag.get("hidden") not in (None, "until-found"):
             tag.name = "script"  # which converts to nothing; removing a tag takes linear time
             tag.clear()
@@ -33,6 +42,9 @@ def html_markdown(text: str, *, plain: bool = False) -> str:
             tag.name, tag.string = "span", str(tag.get("alt", ""))
         elif tag.name in ("ol", "thead") and len(tag.contents) > 1000:  # or they take square time
             tag.name = "ul" if tag.name == "ol" else "tfoot"
+        elif tag.name in _INDENTED and indents[id(tag)] > _MAX_INDENTS:
+            tag.name = "div"
+    _unmerge(page)
     converter = MarkdownConverter(
         heading_style="atx",
         bullets="-",
@@ -46,3 +58,37 @@ def html_markdown(text: str, *, plain: bool = False) -> str:
         return str(converter.convert_soup(page)).strip()
     except RecursionError:
         raise Unreadable("its tags are nested hundreds deep") from None
+
+
+def _unmerge(page: Any) -> None:
+    """Repeat a cell in each row that it spans, or those after it would fall in the wrong column."""
+    groups: dict[int, dict[int, tuple[int, str]]] = {}  # by column, the rows to go and the text
+    added = 0
+    for row in page.find_all("tr"):
+        above, column = groups.get(id(row.parent), {}), 0
+        below = {at: (left - 1, text) for at, (left, text) in above.items() if left > 1}
+        for cell in row.find_all(["td", "th"], recursive=False):
+            repeated = ""
+            while column in above:
+                repeated, column = f"{repeated}{above[column][1]} | ", column + 1
+            width, height = min(_number(cell, "colspan") or 1, 1000), _number(cell, "rowspan")
+            if (added := added + 4 * (width - 1) + len(repeated)) > MAX_SPANNED:
+                break
+            if height > 1:
+                text = cell.get_text(" ", strip=True)
+                below |= dict.fromkeys(range(column, column + width), (height - 1, ""))
+                below[column] = height - 1, text if len(text) <= 200 else ""
+            if repeated:
+                cell.insert(0, repeated)
+            cell["colspan"], column = str(width), column + width
+        while column in above:
+            row.append(page.new_tag("td", string=above[column][1]))
+            added, column = added + 100 + len(above[column][1]), column + 1
+        if (added := added + len(above)) > MAX_SPANNED:
+            raise Unreadable("its tables have too many merged cells")
+        groups[id(row.parent)] = below
+
+
+def _number(tag: Any, attribute: str) -> int:
+    digits = re.match(r"\s*([0-9]{1,9})", tag.get(attribute, ""))
+    return int(digits[1]) if digits else 1

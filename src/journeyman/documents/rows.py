@@ -13,7 +13,7 @@ from journeyman.documents.section import MAX_PASSAGES, TOO_LONG, Section, Unread
 from journeyman.messages import Json
 
 _LOOK_AHEAD = 50  # rows
-_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?%?")
 
 
 def delimited(text: str) -> Iterator[Section]:

@@ -21,3 +21,4 @@ class Section:
     text: str
     place: Json = field(default_factory=dict)
     fields: Json = field(default_factory=dict)  # a row's or a record's values, for filters
+    unread: bool = False  # it stands for a scanned page, and has no text

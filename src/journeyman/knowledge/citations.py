@@ -15,7 +15,8 @@ from journeyman.scope import active
 
 TOOL = "search_documents"
 NOT_FOUND = "The documents do not answer this."
-_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----", "*`")
+_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "*`")
+_LETTER = "[a-z0-9\u00df-\u052f\u1e00-\u1fff]"  # Latin, Greek and Cyrillic, which space their words
 
 
 class Excerpt(Data, frozen=True, kw_only=True):
@@ -107,9 +108,9 @@ def retrieved(events: Iterable[e.Recorded]) -> list[Excerpt]:
 def _is_in(quote: str, excerpt: Excerpt) -> bool:
     """Layout may differ, but no word or number may be cut: "5 days" is not in "25 days"."""
     quote = _plain(quote).strip("\"' ").removesuffix(".")
-    before = r"(?<![a-z0-9])(?!(?<=\d[.,])\d)" if re.match("[a-z0-9]", quote) else ""
-    after = r"(?![a-z0-9]|(?<=\d)[.,]\d|'t\b)" if re.match("[a-z0-9]", quote[-1:]) else ""
-    text = _plain(f"{excerpt.heading}\n{excerpt.text}")
+    before = rf"(?<!{_LETTER})(?!(?<=\d[.,]| -|\(-)\d)" if re.match(_LETTER, quote) else ""
+    after = rf"(?!{_LETTER}|(?<=\d)[.,]\d|'t\b)" if re.match(_LETTER, quote[-1:]) else ""
+    text = " " + _plain(f"{excerpt.heading}\n{excerpt.text}")
     return any(map(str.isalnum, quote)) and bool(re.search(before + re.escape(quote) + after, text))
 
 

@@ -22,7 +22,7 @@ from journeyman.threads import in_thread
 
 Progress: TypeAlias = Callable[[Literal["files", "passages"], int, int], object]
 """Hears how many files are read, and then how many passages are embedded, and of how many."""
-_READERS_VERSION = 1  # raising it has every file read again
+_READERS_VERSION = 2  # raising it has every file read again
 _NOT_DOCUMENTS = ("node_modules", "__pycache__", "__MACOSX")
 _BATCH_PASSAGES, _BATCH_SECONDS = 2000, 1.0
 
@@ -31,7 +31,8 @@ _BATCH_PASSAGES, _BATCH_SECONDS = 2000, 1.0
 class Report:
     """What `add` did, by the files' names. `skipped` has the reason for each unreadable file.
 
-    `ignored` are of kinds that there is no reader for, and `embedded` counts passages.
+    `incomplete` says what was left out of files that are indexed, `ignored` are of kinds that there
+    is no reader for, and `embedded` counts passages.
     """
 
     added: list[str] = field(default_factory=list)
@@ -39,11 +40,12 @@ class Report:
     removed: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    incomplete: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     embedded: int = 0
 
     def __str__(self) -> str:
-        kinds = ("added", "changed", "removed", "unchanged", "skipped", "ignored")
+        kinds = ("added", "changed", "removed", "unchanged", "skipped", "incomplete", "ignored")
         counts = [f"{len(files):,} {kind}" for kind in kinds if (files := getattr(self, kind))]
         return f"Files: {', '.join(counts) or 'none'}."
 
@@ -53,6 +55,7 @@ class _Stamp(NamedTuple):
     status: str = ""  # if this is the same, the file is not opened
     content: str = ""
     problem: str = ""
+    gap: str = ""
 
 
 def printable(path: str | Path) -> str:
@@ -144,6 +147,8 @@ class _Reader:
         path, name, report = printable(file), _source(file, self.folder), self.report
         old = _Stamp(*json.loads(self.known.get(path, "[]")))
         new, sections = _read(file, old if old.settings == self.settings else _Stamp(self.settings))
+        if new.gap:
+            report.incomplete[name] = new.gap
         if new.problem:
             report.skipped[name] = new.problem
         elif sections is None:
@@ -171,8 +176,12 @@ def _read(file: str, old: _Stamp) -> tuple[_Stamp, list[documents.Section] | Non
         data = Path(file).read_bytes()
         new = _Stamp(old.settings, status if is_settled else "", hashlib.sha256(data).hexdigest())
         if new.content == old.content:
-            return new._replace(problem=old.problem), None
-        return new, documents.read(data, os.path.splitext(file)[1])
+            return new._replace(problem=old.problem, gap=old.gap), None
+        sections = documents.read(data, os.path.splitext(file)[1])
+        if pages := [str(one.place["page"]) for one in sections if one.unread]:
+            listed = ", ".join(pages[:20]) + (f" and {len(pages) - 20:,} more" * (len(pages) > 20))
+            new = new._replace(gap=f"it has pictures for pages ({listed}); run OCR on it")
+        return new, [one for one in sections if not one.unread]
     except OSError as error:
         return new._replace(problem=f"it cannot be opened ({error.strerror})"), []
     except Unreadable as error:

@@ -63,6 +63,8 @@ class Knowledge:
     ) -> None:
         if isinstance(index, Index) and embedder != "auto":
             raise UsageError("An Index has its own embedder, so give the embedder to it.")
+        if not isinstance(k, int) or k < 1:
+            raise UsageError(f"k must be a number from 1 up, not {k!r}.")
         whole = index if isinstance(index, Index) else Index(index, embedder=embedder)
         self.index = whole.partition("documents")
         self._k, self._where, self._search_first = k, where, search_first
@@ -83,7 +85,8 @@ class Knowledge:
     ) -> folder.Report:
         """Index a file or a folder, or catch up with what was added, changed and deleted there.
 
-        A file that cannot be read is left out, and named in the report's `skipped`.
+        A file that cannot be read is named in the report's `skipped`, and one that is read only in
+        part in `incomplete`.
         """
         if taken := [name for name in PLACES if name in (metadata or ())]:
             raise UsageError(f"Every passage has its own {taken[0]!r}. Use another metadata key.")

@@ -1,7 +1,8 @@
 """Tells from their wording whether one English fact makes another untrue.
 
 Resemblance cannot: "allergic to nuts" is as near to "allergic to eggs" as one home is to the next.
-So only plain cases count, and the model is asked about the rest.
+Nor can a second answer: one who lives in Oslo also lives in Norway, and may have two jobs. So only
+plain cases count, and the model is asked about the rest.
 """
 
 import re
@@ -46,13 +47,19 @@ _ANSWERED_BY = {
     ),
     "word": re.compile(r"\boccupation$"),
 }
-_ANSWERED_BY_ANY = re.compile(r"^(?!one of).*\b(favourite|default|native|pronouns$)")
+_ANSWERED_BY_ANY = re.compile(r"^(?!one of).*\b(favourite|default|pronouns$)")
 _PLAINLY_A_NAME = re.compile(r"\b(lives? in|moved to|works? at|name is|called) \w+\W*$")
 _ONE_OF_SEVERAL = re.compile(
     r"\b(sister|brother|son|daughter|child|kid|friend|colleague|cousin|aunt|uncle|client|dog|cat)\b"
 )
-_CHANGE = re.compile(r"\b(now|moved|relocated|changed|turned|actually|no longer|any ?more)\b")
-_ADDITION = re.compile(r"\b(also|too|as well|another|second|sometimes|if|might|wants?|would)\b|\?")
+# Any other matter can have several true answers, so the new fact must speak of a change.
+_ONE_ANSWER = re.compile(r"\b(prefers|favourite|default)\b|^(age|birthday)(:| is)|\bhas \*")
+_CHANGE = re.compile(r"\b(now|moved|relocated|changed|turned)\b|\b(my|s) new\b")
+_ADDITION = re.compile(
+    r"\b(also|too|as well|another|second|sometimes|if|might|wants?|would)\b|\?"
+    r"|(\bnot|\bno|n.t) .*\b(just|new|this|last|yesterday)\b"
+)
+_INSTEAD = re.compile(r"(.* (?:in|at|for|is|on)) .+?(?:, not| instead of) (?:in |at |on )?(.+)")
 _MORE = re.compile(
     r"\b(and|but|with|because|since|in|during|when|for|wh(ich|o|ere)|is|has|likes)\b"
 )
@@ -66,7 +73,7 @@ _CHOICES = [
         "(window|aisle)(?= seat)",
         "(short|long|detailed)(?= (answer|repl))",
         "(?<=is )(vegan|vegetarian|pescatarian)",
-        "(?<=is )(single|engaged|married|divorced|widowed)$",
+        "(?<=is )(single|engaged|married)$",
     )
 ]
 
@@ -91,7 +98,8 @@ def claims(text: str, user: str | None = None) -> dict[str, str]:
         if blanked != words:
             found[blanked] = "_".join(said)
     if ranked := re.fullmatch(r"(.*)prefers (.+) (?:over|to) (.+)", words):
-        found[ranked[1] + " or ".join(sorted(ranked.group(2, 3)))] = ranked[2].replace(" ", "_")
+        options = " or ".join(sorted(ranked.group(2, 3)))
+        found[f"{ranked[1]}prefers {options}"] = ranked[2].replace(" ", "_")
     matter, _, value = words.partition(" is ")
     if 0 < len(value.split()) <= 6 and not _MORE.search(value):
         kind = _kind(value, written)
@@ -120,14 +128,15 @@ def news(text: str, user: str | None = None) -> dict[str, str]:
             clauses += [
                 f"{switch[1]} not {verb} {switch[2]}" for verb in ("use", "prefer", "drive")
             ]
+        if instead := _INSTEAD.fullmatch(text):
+            clauses.append(f"{instead[1]} not {instead[2]}")
         for clause in [*clauses, text]:
-            found = claims(clause, user) | found
-    is_change = _CHANGE.search(text.casefold())  # or else it may be about another sister
-    return {
-        matter: answer
-        for matter, answer in found.items()
-        if is_change or matter.endswith("?") or not _ONE_OF_SEVERAL.search(matter)
-    }
+            is_change = _CHANGE.search(clause.casefold())
+            for matter, answer in claims(clause, user).items():
+                has_one = _ONE_ANSWER.search(matter) and not _ONE_OF_SEVERAL.search(matter)
+                if is_change or has_one or matter.endswith("?"):
+                    found.setdefault(matter, answer)
+    return found
 
 
 def contradicts(new: dict[str, str], old: dict[str, str]) -> bool:

@@ -214,7 +214,9 @@ class Memory:
                     fact, metadata=kept, always=fact.always or same.always
                 )
             past += same.replaced
-        fact = msgspec.structs.replace(fact, replaced=tuple(dict.fromkeys(past))[:_REPLACED_KEPT])
+        always = fact.always or (not fact.untrusted and any(one.always for one in gone))
+        replaced = tuple(dict.fromkeys(past))[:_REPLACED_KEPT]
+        fact = msgspec.structs.replace(fact, always=always, replaced=replaced)
         source = Source("", [_item(fact, key, user)])
         await index.replace({one.id: None for one in gone} | {fact.id: source})  # all or nothing
         return fact, gone
@@ -253,7 +255,7 @@ class Memory:
         is_small = scope and scope.model and scope.model.provider == "local"
         if is_small and wrong not in await self.search(new, user=ctx.user):
             return await self._learn(ctx, new, False)  # it "corrects" whichever fact it has seen
-        return await self._learn(ctx, new, wrong.always, wrong)
+        return await self._learn(ctx, new, False, wrong)
 
     async def _forget(self, ctx: Context, fact: str) -> str:
         """Delete a saved fact, when the user asks you to forget it.
