@@ -329,6 +329,8 @@ def test_other_architectures_and_cut_weights_are_named(tmp_path):
     os.truncate(tiny_llama(tmp_path / "cut") / "model.safetensors", 9000)
     with pytest.raises(ModelError, match=r"model\.safetensors is cut short"):
         gguf_path(tmp_path / "cut")
+    with pytest.raises(ModelError, match=r"lacks 'lm_head\.weight'"):
+        gguf_path(tiny_llama(tmp_path / "headless", tie_word_embeddings=False))
 
 
 @pytest.mark.parametrize("kept", [0, 100, -1000])

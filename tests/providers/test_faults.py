@@ -13,6 +13,7 @@ from journeyman import Agent, Limits, ModelCall, Settings
 from journeyman import errors as e
 from journeyman.messages import User
 from journeyman.model import Reply
+from journeyman.models import OpenAIChat
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
 PAYS = Says("On it.", [("pay", {"amount": 1250})], "Hmm.")
@@ -254,6 +255,51 @@ async def test_an_option_that_the_model_refuses_is_left_out_from_then_on(
         json.dumps({**r.json, "input": 0}, separators=(",", ":")).encode() for r in server.requests
     ]
     assert [field in top for top in tops] == [True, False, False]
+
+
+async def test_only_the_refused_setting_is_left_out_and_only_at_that_effort(server, caplog):
+    model = model_at(server, "responses")
+    server.reply(Response(error(message="Unsupported parameter: 'top_p'."), 400))
+    server.default = Says("Ok.")
+    for effort in ("low", "none"):
+        await Agent(model, settings=Settings(temperature=0, top_p=0.5, reasoning=effort)).run("Go.")
+    sampling = [(r.json.get("temperature"), r.json.get("top_p")) for r in server.requests]
+    assert sampling == [(0, 0.5), (0, None), (0, 0.5)]
+    assert "Going on without top_p" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        error(message="The maximum context length is 8 (2 in the response_format schemas)."),
+        error(message="The json_schema was filtered.", code="content_filter"),
+        error(message="`temperature` is deprecated, and the model does not support tools"),
+    ],
+)
+async def test_an_error_that_merely_names_an_option_teaches_nothing(server, body):
+    model = model_at(server, "chat")
+    server.reply(Response(body, 400))
+    with pytest.raises(e.ModelError):
+        await model.complete(ModelCall(model, [User("Go.")], output={"type": "object"}))
+    assert (len(server.requests), model.lacks) == (1, set())
+
+
+async def test_the_output_cap_is_kept_under_the_name_that_a_gateway_asks_for(server):
+    complaint = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+    server.reply(Response(error(message=complaint), 400), Says("Ok."))
+    await Agent(OpenAIChat("m", base_url=server.url), settings=Settings(max_tokens=9)).run("Go.")
+    assert server.requests[1].json["max_completion_tokens"] == 9
+
+
+async def test_a_call_that_groq_threw_out_is_retried_whatever_it_quotes(server):
+    thrown_out = error(code="tool_use_failed", failed_generation="The model was not found")
+    server.reply(Response(thrown_out, 400), Says("Ok."))
+    assert await answer(Agent(model_at(server, "chat"))) == "Ok."
+
+
+async def test_a_stream_is_read_while_the_clock_is_still_near_zero(server):
+    server.reply(Says("Ok."))  # a machine that has just started, or a very long stall_timeout
+    assert (await asking(model_at(server, "chat", stall_timeout=1e12))).message.text == "Ok."
 
 
 async def test_the_same_complaint_twice_is_raised(server):

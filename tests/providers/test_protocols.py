@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from support import Handler, Response
 
 from journeyman import Agent, Limits, ModelCall, Settings, Tool, events
-from journeyman.errors import InvalidOutput
+from journeyman.errors import InvalidOutput, ModelError
 from journeyman.messages import Assistant, Call, User
 from journeyman.model import Reply
 from journeyman.models import LlamaCpp, OpenAIChat, react, steps
@@ -218,6 +218,50 @@ async def test_a_model_that_cannot_be_forced_to_call_is_held_to_it_by_steps(
     agent = Agent(model_at(server, "anthropic"), tools=[pay], settings=Settings(tool_choice="pay"))
     assert (await answer(agent), paid) == ("Ok.", [5])
     assert history_of(server.requests[-1])[1]["content"][0]["type"] == "tool_use"
+
+
+@pytest.mark.parametrize(
+    ("choice", "ignoring"),
+    [
+        ("required", Says("It is done.")),
+        ("pay", Says("It is done.")),
+        ("pay", Says(calls=[("wait", {})])),
+    ],
+)
+@both_ways
+async def test_a_server_that_ignores_a_forced_choice_is_held_to_it(
+    server, choice, ignoring, stream, pay, paid, no_backoff
+):
+    server.reply(ignoring, Says(json.dumps(TOOL)), Says("Ok."))
+    tools = [pay, Tool(lambda: paid.append("waited"), name="wait")]
+    model = OpenAIChat("m", base_url=server.url)
+    agent = Agent(model, tools=tools, settings=Settings(tool_choice=choice))
+    assert (await answer(agent, stream=stream), paid) == ("Ok.", [5])
+
+
+async def test_no_call_runs_on_a_server_that_ignores_the_choice_of_none(
+    server, pay, paid, no_backoff
+):
+    server.reply(Says(calls=[("pay", {"amount": 5})]), Says("Ok."))
+    model = OpenAIChat("m", base_url=server.url)
+    agent = Agent(model, tools=[pay], settings=Settings(tool_choice="none"))
+    assert (await answer(agent), paid) == ("Ok.", [])
+    assert ["tools" in request.json for request in server.requests] == [True, False]
+
+
+@both_protocols
+async def test_a_protocol_runs_no_tool_but_the_chosen_one(protocol, pay, paid):
+    model, tools = protocol(ScriptedModel(*SCRIPTS[protocol])), [pay, Tool(lambda: 0, name="wait")]
+    with pytest.raises(ModelError, match="called pay, although tool_choice is 'wait'"):
+        await Agent(model, tools=tools, settings=Settings(tool_choice="wait")).run("Go.")
+    assert not paid
+
+
+async def test_a_step_with_misplaced_arguments_does_not_run_on_the_defaults(paid):
+    inner = ScriptedModel({"step": "TOOL", "tool": "pay", "content": {"amount": 5}}, TOOL, END)
+    pay = Tool(lambda amount=100: paid.append(amount), name="pay")
+    await Agent(steps(inner), tools=[pay]).run("Go.")
+    assert paid == [5]
 
 
 @pytest.mark.parametrize("kind", [LlamaCpp, OpenAIChat])

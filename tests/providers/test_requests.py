@@ -86,7 +86,7 @@ async def test_requests_fit_the_types_of_the_vendors_sdk(server, format, stream,
     calls = [("chart", {"of": "sales"}), ("pay", {"amount": 5}), ("absent", {})]
     server.reply(Says("On it.", calls, "Hmm."), Says('{"name": "Oslo"}'), Says('{"name": "Rome"}'))
     stop = None if format == "responses" else "END"
-    settings = Settings(max_tokens=3000, reasoning="low", tool_choice="pay", stop=stop)
+    settings = Settings(max_tokens=3000, reasoning="low", stop=stop)
     model = model_at(server, format)
     agent = Agent(
         model, instructions="Be brief.", tools=[chart, pay], output=City, settings=settings
@@ -99,6 +99,8 @@ async def test_requests_fit_the_types_of_the_vendors_sdk(server, format, stream,
     )
     for request in server.requests:
         validate(format, request.json)
+    for choice in ("auto", "none", "required", "pay"):
+        validate(format, sent(model, tools=[pay.spec], settings=Settings(tool_choice=choice)))
     spoilt = server.requests[-1].json
     (spoilt.get("messages") or spoilt.get("input") or spoilt["contents"])[-1]["odd"] = 1
     with pytest.raises(ValidationError):
@@ -249,6 +251,12 @@ async def test_claude_goes_on_when_its_thinking_is_bound_to_a_history_that_chang
 def test_effort_is_given_in_the_words_that_the_model_takes(server, format, name, effort, expected):
     body = sent(model_at(server, format, name), settings=Settings(reasoning=effort))
     assert expected in json.dumps(body)
+
+
+def test_a_cap_that_leaves_claude_no_room_to_think_is_reported(server, caplog):
+    model = model_at(server, "anthropic", "claude-haiku-4-5")
+    assert "thinking" not in sent(model, settings=Settings(reasoning="high", max_tokens=2000))
+    assert "will not think: max_tokens" in caplog.text
 
 
 def test_extra_body_adds_to_nested_options(server):

@@ -1,5 +1,6 @@
 """Anthropic's Messages format."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -113,6 +114,8 @@ class Anthropic(RemoteModel):
                 raise UsageError(f"reasoning must be none, {', '.join(_BUDGETS)}, not {effort!r}.")
             budget = min(_BUDGETS[effort], _max_tokens(call) - 1024)
             if budget < 1024 or ("thinking after others" in self.lacks and self._is_foreign(call)):
+                why = "max_tokens is under 2,048" if budget < 1024 else "its turn began without"
+                logging.getLogger("journeyman").warning("%s will not think: %s.", self.id, why)
                 return {}
             return {"thinking": {"type": "enabled", "budget_tokens": budget}}
         thinking: Json = {"display": "summarized"} if effort else {}

@@ -6,16 +6,13 @@ from typing import Any, ClassVar
 from msgspec import Raw
 from msgspec.json import encode
 
-from journeyman import models
 from journeyman.messages import Assistant, Json, Media, ToolResult, User
-from journeyman.model import ModelCall, Reply
+from journeyman.model import ModelCall
 from journeyman.models import wire
 from journeyman.models.chat_reply import ChatDecoder
-from journeyman.models.remote import RemoteModel
+from journeyman.models.remote import COMPLAINTS, RemoteModel
 from journeyman.models.schemas import is_union
 from journeyman.toolkit import ToolSpec
-
-_OLLAMA_WINDOW = 4096  # its smallest default; no token is shorter than a byte
 
 
 class OpenAIChat(RemoteModel):
@@ -29,28 +26,16 @@ class OpenAIChat(RemoteModel):
     url_variables: ClassVar[tuple[str, ...]] = ("OPENAI_BASE_URL",)
     key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
     header_variables: ClassVar[Mapping[str, str]] = wire.OPENAI_HEADERS
-    _ollama: RemoteModel | None = None
+    complaints: ClassVar[Mapping[str, str]] = {
+        **COMPLAINTS,
+        "the older name max_tokens": r"use .max_completion_tokens",
+    }
 
     def url(self, stream: bool) -> str:
         return f"{self.base_url}/chat/completions"
 
     def decoder(self, call: ModelCall) -> ChatDecoder:
         return ChatDecoder(self.id, call.listener)
-
-    async def post(self, call: ModelCall) -> Reply:
-        if self._ollama:
-            return await self._ollama.complete(call)
-        body, decoder = self.encode(call), self.decoder(call)
-        reply = await self.send(call, body, decoder)
-        if not decoder.is_ollama or len(body) + reply.usage.output_tokens < _OLLAMA_WINDOW:
-            return reply
-        # On this route Ollama may have dropped messages in silence. Its own route can forbid that.
-        self._ollama = await models.Ollama.behind(self)
-        if not self._ollama:
-            return reply
-        if call.listener:
-            call.listener.discard("Ollama may have dropped the start of the conversation.")
-        return await self._ollama.complete(call)
 
     def encode(self, call: ModelCall) -> bytes:
         return encode(wire.merged(self.body(call), call.settings.extra_body))
@@ -74,7 +59,8 @@ class OpenAIChat(RemoteModel):
             reasoning_effort=settings.reasoning,
         )
         if settings.max_tokens is not None:
-            body["max_completion_tokens" if self.official else "max_tokens"] = settings.max_tokens
+            is_new = self.official or "the older name max_tokens" in self.lacks
+            body["max_completion_tokens" if is_new else "max_tokens"] = settings.max_tokens
         if call.listener:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         instructions = self.instructions(call)

@@ -15,6 +15,7 @@ from journeyman.errors import (
     Unavailable,
     UnknownModel,
 )
+from journeyman.model import ModelCall, Reply
 from journeyman.secrets import scrub
 
 _QUOTA = re.compile(
@@ -38,9 +39,24 @@ _STATUS_IN_WORDS = {
 
 
 class BadCall(ModelError):
-    """The endpoint checked the model's tool call itself and threw it out. Another try may do."""
+    """The reply's tool calls cannot stand, by the endpoint's check or ours. Another try may do."""
 
     retryable = True
+
+
+def is_forced(call: ModelCall) -> bool:
+    return bool(call.tools) and call.settings.tool_choice not in (None, "auto", "none")
+
+
+def check_choice(call: ModelCall, reply: Reply, model: str) -> None:
+    """Raise `BadCall` if the reply goes against `tool_choice`, which servers take and ignore."""
+    choice = call.settings.tool_choice
+    if choice in (None, "auto") or not call.tools or reply.stop != "end":
+        return
+    made = {one.name for one in reply.message.calls}
+    if not {"none": not made, "required": bool(made)}.get(choice, made == {choice}):
+        did = f"called {', '.join(sorted(made))[:200]}" if made else "made no call"
+        raise BadCall(f"{model} {did}, although tool_choice is {choice!r}.", billed=True)
 
 
 def half_a_reply(model: str, cause: str | None = None) -> Unavailable:
@@ -75,6 +91,8 @@ def failure(model: str, status: int | None, body: bytes) -> ModelError:
 
 
 def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
+    if "tool_use_failed" in text:  # first, since it quotes whatever the model wrote
+        return BadCall, ""
     if status == 402 or _QUOTA.search(text):
         return QuotaSpent, "(The account's quota is spent; asking again will not help.)"
     if status != 429 and (status == 413 or _OVERFLOW.search(text)):
@@ -85,8 +103,6 @@ def _meaning(status: int | None, text: str) -> tuple[type[ModelError], str]:
         return UnknownModel, "(Check the model's name.)"
     if status == 404:
         return UnknownModel, "(Check the model's name, and that base_url is complete.)"
-    if "tool_use_failed" in text:
-        return BadCall, ""
     if status == 400 and _FILTERED.search(text):
         return Refused, ""
     if status == 429:

@@ -95,11 +95,10 @@ class Ollama(RemoteModel):
         while True:
             context = self._context
             try:
-                reply = await super().post(call)
+                reply = await self.send(call, self.encode(call), self.decoder(call))
             except ContextOverflow:
-                if "num_ctx" in (call.settings.extra_body or {}).get(
-                    "options", ()
-                ) or not self._grow(context):
+                is_fixed = "num_ctx" in (call.settings.extra_body or {}).get("options", ())
+                if is_fixed or not self._grow(context):
                     raise
                 continue
             if reply.stop == "length" and reply.usage.tokens >= context - 16:
@@ -124,7 +123,7 @@ class Ollama(RemoteModel):
         )
         body: Json = {"model": self.name, "stream": bool(call.listener), "options": options}
         body |= {"truncate": False, "shift": False}
-        if call.tools and settings.tool_choice != "none":
+        if call.tools:
             body["tools"] = call.each_once(_tool, call.tools)
         if self.may_enforce_output(call):
             body["format"] = call.output

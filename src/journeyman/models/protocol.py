@@ -11,7 +11,7 @@ from journeyman.errors import UsageError
 from journeyman.messages import Assistant, Call, Json, Message, ToolResult, User
 from journeyman.model import Listener, Model, ModelCall, Reply
 from journeyman.models import wire
-from journeyman.models.failures import BadCall
+from journeyman.models.failures import check_choice, is_forced
 from journeyman.models.wrapper import Wrapper
 from journeyman.toolkit import ToolSpec
 
@@ -32,7 +32,7 @@ class TextProtocol(Wrapper):
 
     async def complete(self, call: ModelCall) -> Reply:
         choice, tools = call.settings.tool_choice, call.tools
-        must_call = bool(tools) and choice not in (None, "auto", "none")
+        must_call = is_forced(call)
         if choice == "none":
             tools = ()
         elif must_call and choice != "required":
@@ -49,10 +49,7 @@ class TextProtocol(Wrapper):
         reply = await self.converse(plain, tools, must_call)
         if reply.stop != "end":
             return reply
-        if must_call and not reply.message.calls:
-            raise BadCall(
-                f"{self.id} made no call, although tool_choice asks for one.", billed=True
-            )
+        check_choice(call, reply, self.id)
         for made in reply.message.calls if call.listener else ():
             call.listener.call(made)  # type: ignore[union-attr]
         return reply

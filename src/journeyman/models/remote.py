@@ -15,10 +15,10 @@ import msgspec
 from pydantic import SecretStr
 
 from journeyman import models, secrets
-from journeyman.errors import BadKey, ModelError, Unavailable, UsageError
+from journeyman.errors import BadKey, ModelError, Unavailable, UnknownModel, UsageError
 from journeyman.messages import Json
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply, output_instructions
-from journeyman.models.failures import failure
+from journeyman.models.failures import BadCall, check_choice, failure, is_forced
 from journeyman.models.schemas import Explained
 from journeyman.models.transport import LOOPBACK, Endpoint, Reader
 from journeyman.models.wire import IMAGES, PDF, Heard, readable
@@ -27,6 +27,9 @@ logger = logging.getLogger("journeyman")
 _GARBLED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MISSHAPEN = (KeyError, IndexError, TypeError, AttributeError)
 _NOT = r"(not support|unsupported|deprecated|not allowed|not permitted|may not|invalid|cannot)"
+_SAMPLING = ("temperature", "top_p")
+_OLLAMA_PORT = 11434
+_OLLAMA_WINDOW = 4096  # its smallest default; no token is shorter than a byte
 
 # Lists of models age in weeks, so what a model lacks is learnt from its own refusal.
 COMPLAINTS = {
@@ -34,8 +37,11 @@ COMPLAINTS = {
     r"|no endpoints found that support tool use"
     r"|(tool calling|function calling|tool use)\W+is not (supported|enabled)",
     "tool_choice": rf"tool_choice.*{_NOT}|{_NOT}.*tool_choice",
-    "sampling": r"(temperature|top_p)\W+(is |are )?(not support|deprecated|may only)"
-    r"|unsupported (parameter|value)\W+(temperature|top_p)",
+    **{
+        name: rf"{name}\W+(is |are )?(not support|deprecated|may only)"
+        rf"|unsupported (parameter|value)\W+{name}"
+        for name in _SAMPLING
+    },
     "schemas": r"response_format|json_schema|text\.format|output_config\.format|output format"
     r"|response.?(json.?)?schema|response mime type|json mode",
 }
@@ -77,6 +83,7 @@ class RemoteModel(Model):
     longest_silence: ClassVar[float] = 120
     media_types: tuple[str, ...] = (*IMAGES, PDF)
     lacks: frozenset[str] = frozenset()
+    _ollama: "RemoteModel | None" = None
 
     def __init__(
         self,
@@ -153,23 +160,32 @@ class RemoteModel(Model):
         await self.prepare(call)
         while True:
             lacks = self.lacks
-            if lacks and call.tools:
-                forced = call.settings.tool_choice not in (None, "auto", "none")
-                if forced and lacks & {"tools", "tool_choice"}:
-                    return await self._forcing.complete(call)
-                if "tools" in lacks:
-                    return await self._reacting.complete(call)
-            if "sampling" in lacks:
-                call = replace(call, settings=replace(call.settings, temperature=None, top_p=None))
+            if is_forced(call) and lacks & {"tools", "tool_choice"}:
+                return await self._forcing.complete(call)
+            if call.tools and "tools" in lacks:
+                return await self._reacting.complete(call)
+            sent = self._without_refused(call) if lacks else call
             try:
-                reply = await self.post(call)
+                reply = await self.post(sent)
             except ModelError as error:
-                self._learn(error, lacks if call.output else lacks | {"schemas"})
+                self._learn(error, sent, lacks)
                 continue
-            if not call.tools or reply.message.calls or await self._saw_tools(call):
-                return reply
+            if not sent.tools or reply.message.calls or await self._saw_tools(call):
+                break
             if call.listener:
                 call.listener.discard("The server did not show the model its tools.")
+        try:
+            check_choice(call, reply, self.id)
+        except BadCall:
+            self.lacks |= {"tool_choice"}  # so that the retry does not rely on the server
+            raise
+        return reply
+
+    def _without_refused(self, call: ModelCall) -> ModelCall:
+        if call.settings.tool_choice == "none" and "tool_choice" in self.lacks:
+            call = call if self.official else replace(call, tools=())
+        refused: Json = {name: None for name in _SAMPLING if _lesson(name, call) in self.lacks}
+        return replace(call, settings=replace(call.settings, **refused)) if refused else call
 
     @cached_property
     def _reacting(self) -> Model:
@@ -180,7 +196,20 @@ class RemoteModel(Model):
         return models.steps(self, max_thoughts=0)
 
     async def post(self, call: ModelCall) -> Reply:
-        return await self.send(call, self.encode(call), self.decoder(call))
+        if self._ollama:
+            return await self._ollama.complete(call)
+        body, decoder = self.encode(call), self.decoder(call)
+        reply = await self.send(call, body, decoder)
+        is_ollama = getattr(decoder, "is_ollama", False) or self._whole.url.port == _OLLAMA_PORT
+        if not is_ollama or len(body) + reply.usage.output_tokens < _OLLAMA_WINDOW:
+            return reply
+        # On this route Ollama may have dropped messages in silence. Its own route can forbid that.
+        self._ollama = await models.Ollama.behind(self)
+        if not self._ollama:
+            return reply
+        if call.listener:
+            call.listener.discard("Ollama may have dropped the start of the conversation.")
+        return await self._ollama.complete(call)
 
     async def send(self, call: ModelCall, body: bytes, decoder: Decoder) -> Reply:
         endpoint = self._streamed if self.streams(call) else self._whole
@@ -193,15 +222,18 @@ class RemoteModel(Model):
                 billed=True,
             ) from None
 
-    def _learn(self, error: ModelError, known: frozenset[str]) -> None:
+    def _learn(self, error: ModelError, sent: ModelCall, known: frozenset[str]) -> None:
         """Note what the error says that the endpoint lacks, or raise it if that is no news."""
-        if error.status in (400, 404, 422, 500) and not error.billed:
+        # An overflow or a refusal may name an option too, but is not about it.
+        is_complaint = type(error) in (ModelError, UnknownModel, Unavailable) and not error.billed
+        if is_complaint and error.status in (400, 404, 422, 500):
             said = str(error).removeprefix(self.id)
             for name, pattern in self.complaints.items():
-                if name not in known and re.search(pattern, said, re.IGNORECASE):
-                    level = logging.WARNING if name == "sampling" else logging.INFO
+                lesson = _lesson(name, sent)
+                if lesson and lesson not in known and re.search(pattern, said, re.IGNORECASE):
+                    level = logging.WARNING if name in _SAMPLING else logging.INFO
                     logger.log(level, "Going on without %s: %s", name, error)
-                    self.lacks |= {name}
+                    self.lacks |= {lesson}
                     return
         raise error
 
@@ -252,6 +284,15 @@ class RemoteModel(Model):
 
     def readable(self, messages: list[Heard]) -> list[Heard]:
         return [readable(m, self.media_types, self.id) if m.media else m for m in messages]
+
+
+def _lesson(name: str, call: ModelCall) -> str | None:
+    """What a complaint about `name` teaches. Nothing, if the request did not hold that option."""
+    settings = call.settings
+    if name in _SAMPLING:  # many models refuse these only while they reason
+        return None if getattr(settings, name) is None else f"{name} at {settings.reasoning}"
+    held = {"tools": call.tools, "tool_choice": settings.tool_choice, "schemas": call.output}
+    return name if held.get(name.removeprefix("strict "), True) else None
 
 
 class _Answer:

@@ -104,7 +104,9 @@ class Steps(TextProtocol):
             kind, content = step.get("step"), step.get("content")
             words = content if isinstance(content, str) else as_json(content)
             if kind == "TOOL" and tools and isinstance(name := step.get("tool"), str):
-                if step.keys() - {"step", "tool", "content"} <= {"arguments"}:
+                # Arguments under another name would leave the tool to run on its defaults.
+                remarks = {"content"} if "arguments" in step or not content else set()
+                if step.keys() <= {"step", "tool", "arguments", *remarks}:
                     parts.add("call", parse_call("", name, step.get("arguments")))
                     break
             elif kind == "END" and content is not None:

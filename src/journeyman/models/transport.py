@@ -140,7 +140,7 @@ class Endpoint:
         self.server: str | None = None  # what the last reply said that it came from
         self._headers = {"Content-Type": "application/json", **headers}
         self._timeout, self._stall_timeout = timeout, stall_timeout
-        self._proxy = proxy or _proxy_from_environment(self.url)
+        self._proxy = proxy or proxy_for(self.url)
         self._ssl = verify if isinstance(verify, ssl.SSLContext) else _trusting(verify)
 
     async def post(
@@ -211,23 +211,23 @@ class Endpoint:
         raw: list[bytes],
     ) -> None:
         loop, size = asyncio.get_running_loop(), 0
-        slack, moved = self._stall_timeout / 10, 0.0
+        slack, next_move = self._stall_timeout / 10, 0.0
         while chunk := await response.content.readany():
             size = _within_limit(size + len(chunk))
             events = splitter.feed(chunk)
             # Comments that keep a connection open are not progress. Moving the deadline costs
             # as much as parsing an event, so it moves in steps.
-            if events and (now := loop.time()) > moved + slack:
-                moved = now
+            if events and (now := loop.time()) >= next_move:
+                next_move = now + slack
                 deadline.reschedule(now + self._stall_timeout + slack)
-            if taps or not moved:  # a JSON reply under the wrong content type has no events
+            if taps or not next_move:  # a JSON reply under the wrong content type has no events
                 raw.append(chunk)
             for data in events:
                 reader.event(data)
         last = splitter.feed(b"\n\n")
         for data in last:
             reader.event(data)
-        if not moved and not last:
+        if not next_move and not last:
             reader.whole(b"".join(raw))
 
 
@@ -261,8 +261,8 @@ def _advised(error: ModelError, response: aiohttp.ClientResponse) -> ModelError:
     return error
 
 
-def _proxy_from_environment(url: URL) -> str | None:
-    """Resolved once: aiohttp's `trust_env` would double the cost of each request."""
+def proxy_for(url: URL) -> str | None:
+    """The environment's proxy. aiohttp's `trust_env` would double the cost of each request."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or url.host in LOOPBACK:

@@ -125,7 +125,7 @@ class CalDAV:
                 url,
                 data=body.encode(errors="replace"),
                 headers=headers,
-                proxy=transport._proxy_from_environment(url),
+                proxy=transport.proxy_for(url),
                 allow_redirects=False,
                 middlewares=middlewares,
             ) as response,

@@ -70,7 +70,7 @@ class Service:
                     url,
                     json=body,
                     headers={"User-Agent": USER_AGENT, **(headers or {})},
-                    proxy=transport._proxy_from_environment(url),
+                    proxy=transport.proxy_for(url),
                     allow_redirects=False,  # a redirect would take the key somewhere else
                 ) as response,
             ):

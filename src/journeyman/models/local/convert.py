@@ -139,6 +139,8 @@ def _write(
 ) -> None:
     if (last := f"blk.{config['num_hidden_layers'] - 1}.ffn_down.weight") not in tensors:
         raise KeyError(last)
+    if config.get("tie_word_embeddings") is False and "output.weight" not in tensors:
+        raise KeyError("lm_head.weight")  # the engine would use the embeddings, and write nonsense
     weights = sum(math.prod(tensor.shape) for tensor in tensors.values())
     chosen = chosen or ("Q8_0" if weights < _SMALL_MODEL else "Q4_0")
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{chosen}"])

@@ -13,6 +13,7 @@ from journeyman.messages import Json, Message, ToolResult, User
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply
 from journeyman.models.chat import OpenAIChat
 from journeyman.models.chat_reply import ChatDecoder
+from journeyman.models.failures import check_choice, is_forced
 from journeyman.models.local.engine import Engine, shared_engine
 from journeyman.models.local.grammar import value_grammar
 from journeyman.models.local.progress import holding
@@ -76,7 +77,11 @@ class Local(Model):
         call = _with_chosen_tool(
             replace(call, messages=call.each_once(self._text_only, call.messages))
         )
-        engine = await self._loaded()
+        reply = await self._answer(await self._loaded(), call)
+        check_choice(call, reply, self.id)  # the engine ignores a grammar that it cannot build
+        return reply
+
+    async def _answer(self, engine: Engine, call: ModelCall) -> Reply:
         if not self._native_tools:
             return await with_prompted_tools(call, partial(self._ask, engine))
         reply = await self._ask(engine, call)
@@ -144,7 +149,7 @@ class Local(Model):
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
     """The engine cannot be told which tool to call, so it is offered only that one."""
     choice = call.settings.tool_choice
-    if not call.tools or choice in (None, "auto", "none", "required"):
+    if not is_forced(call) or choice == "required":
         return call
     if not (tools := [tool for tool in call.tools if tool.name == choice]):
         raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
