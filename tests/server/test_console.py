@@ -96,6 +96,31 @@ async def test_a_run_saved_as_a_test_replays_and_pays_nothing(serve, tmp_path):
     assert ((await replay(shop(paid), tmp_path / "saved.yaml")).output, paid) == (ANSWER, [40])
 
 
+async def test_a_cancelled_run_is_not_saved_as_the_turn_before_it(serve):
+    client = await (await serve(shop([]))).client()
+    await client.start("Hello", conversation="c")
+    run = await client.start("It is broken", conversation="c")
+    await client.post(f"/v1/runs/{run['id']}/cancel")
+    page = await client.get(f"/runs/{run['id']}/fixture")
+    assert (page.status_code, "is cancelled" in page.text) == (422, True)
+
+
+async def test_an_approval_spells_out_what_cannot_be_seen(serve):
+    @tool(approval=True)
+    def send(text: str): ...
+
+    model = ScriptedModel([call("send", text="é\u202e\x85\u2028\u3164\ufe01\U000e0100")])
+    client = await (await serve(Agent(model, tools=[send]))).client()
+    await client.start()
+    assert r"é\u202e\u0085\u2028\u3164\ufe01\udb40\udd00" in (await client.get("/inbox")).text
+
+
+async def test_an_answer_cannot_multiply_itself_in_a_page(serve):
+    client = await (await serve(shop([]))).client()
+    run = await client.start(f"[a]: /{'x' * 5000}\n\n{'[a] ' * 1000}")
+    assert len((await client.get(f"/runs/{run['id']}/reply")).text) < 20_000
+
+
 @pytest.fixture
 async def browser():
     async with async_playwright() as playwright:
@@ -134,8 +159,13 @@ async def test_a_person_chats_approves_rates_and_forgets(serve, browser):
         await expect(page.get_by_text("Trace and feedback")).to_have_count(count)
     await expect(page.locator(".prose")).to_contain_text("<script>")
     await page.get_by_text("Change the arguments").press("Enter")
-    await page.get_by_label("Arguments, as JSON").fill('{"usd": 9007199254740993}')
-    await page.get_by_role("button", name="Approve").press("Enter")
+    arguments, approve = page.get_by_label("Arguments"), page.get_by_role("button", name="Approve")
+    for text, refusal in [('{"usd": 1}', '"order" cannot be left out'), ("{usd", "a JSON object")]:
+        await arguments.fill(text)
+        await approve.press("Enter")
+        await expect(page.get_by_role("alert")).to_contain_text(refusal)
+    await arguments.fill('{"order": "A-117", "usd": 9007199254740993}')
+    await approve.press("Enter")
     await expect(page.locator(".prose strong")).to_have_text("$40")
     assert (paid, await page.title()) == ([9007199254740993], "Chat · Journeyman")
 

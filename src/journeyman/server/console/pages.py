@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 
 from journeyman import events as e
-from journeyman.errors import JourneymanError, NotFound
+from journeyman.errors import JourneymanError, NotFound, UsageError
 from journeyman.journal import new_id
 from journeyman.replay.fixture import _text as fixture_text
 from journeyman.server import gate
@@ -36,7 +36,7 @@ class _Page(APIRoute):
             except JourneymanError as error:
                 refusal, access = as_refusal(error), getattr(request.state, "access", None)
                 message = access.worded(str(refusal)) if access else str(refusal)
-                return page(request, "problem", refusal.status, message=message)
+                return await page(request, "problem", refusal.status, message=message)
 
         return handle
 
@@ -66,7 +66,7 @@ async def static(name: str) -> Response:
 @router.get("/signin")
 async def sign_in_page(request: Request, token: str = "") -> Response:
     """A link only shows a button, so that a preview of it does not use it up."""
-    return page(request, "signin", token=token)
+    return await page(request, "signin", token=token)
 
 
 @router.post("/signin")
@@ -74,7 +74,7 @@ async def sign_in(request: Request) -> Response:
     form, response = parse_qs((await request.body()).decode("latin-1")), _go(request, "/")
     if await gate.sign_in(request, response, form.get("token", [""])[0].strip()):
         return response
-    return page(request, "signin", 401, refused=True)
+    return await page(request, "signin", 401, refused=True)
 
 
 @router.post("/signout")
@@ -86,8 +86,9 @@ async def sign_out(request: Request) -> Response:
 @router.get("/")
 async def overview(request: Request, access: Caller) -> Response:
     rows = await _rows(request, access, limit=CHARTED)
-    values = {"total": figures.Totals(rows), "bars": rows and figures.by_time(rows)}
-    return page(request, "overview", rows=rows[:8], budget=await access.budget(), **values)
+    total, bars = figures.Totals(rows), rows and figures.by_time(rows)
+    budget = await access.budget()
+    return await page(request, "overview", rows=rows[:8], total=total, bars=bars, budget=budget)
 
 
 @router.get("/runs")
@@ -98,14 +99,14 @@ async def runs(
     rows = await _rows(request, access, limit=PAGE + 1, **{k: v for k, v in query.items() if v})
     statuses = dict.fromkeys([*e.STATUS_AFTER.values(), "interrupted"])
     more = len(rows) > PAGE
-    return page(request, "runs", rows=rows[:PAGE], more=more, statuses=statuses, query=query)
+    return await page(request, "runs", rows=rows[:PAGE], more=more, statuses=statuses, query=query)
 
 
 @router.get("/runs/{id}")
 async def run(request: Request, access: Caller, id: str, skip: int = 0) -> Response:
     found, skip = await access.run(id), max(skip, 0)
     spans = await in_thread(trace.spans, found) if "trace" in access.key.rights else []
-    return page(
+    return await page(
         request,
         "run",
         run=found,
@@ -119,6 +120,8 @@ async def run(request: Request, access: Caller, id: str, skip: int = 0) -> Respo
 @router.get("/runs/{id}/fixture")
 async def fixture(access: Caller, id: str) -> Response:
     exported = await access.export(id)
+    if (status := (await access.run(id)).status) not in ("finished", "failed", "paused"):
+        raise UsageError(f"Run {id} is {status}. Save one that finished, failed or paused.")
     text = await in_thread(fixture_text, exported)
     saved = {"Content-Disposition": 'attachment; filename="fixture.yaml"'}
     return Response(text, 200, HEADERS | saved, "application/yaml")
@@ -127,13 +130,15 @@ async def fixture(access: Caller, id: str) -> Response:
 @router.get("/inbox")
 async def inbox(request: Request, access: Caller, before: str = "") -> Response:
     paused = await access.pending(before or None, PAGE)
-    return page(request, "inbox", runs=paused, more=len(paused) == PAGE, task_of=figures.task_of)
+    return await page(
+        request, "inbox", runs=paused, more=len(paused) == PAGE, task_of=figures.task_of
+    )
 
 
 @router.get("/chat")
 async def chat(request: Request, access: Caller, conversation: str = "") -> Response:
     infos = await access.runs(conversation=conversation, limit=PAGE) if conversation else []
-    return page(
+    return await page(
         request,
         "chat",
         conversation=conversation or f"chat-{new_id()[:12]}",
@@ -145,10 +150,11 @@ async def chat(request: Request, access: Caller, conversation: str = "") -> Resp
 
 @router.get("/runs/{id}/reply")
 async def reply(request: Request, access: Caller, id: str) -> Response:
-    return page(request, "reply", run=await access.run(id))
+    return await page(request, "reply", run=await access.run(id))
 
 
 @router.get("/memories")
 async def memories(request: Request, access: Caller, user: str = "") -> Response:
     users = sorted({info.user for info in await access.runs(limit=CHARTED) if info.user})
-    return page(request, "memories", user=user, users=users, facts=await access.facts(user or None))
+    facts = await access.facts(user or None)
+    return await page(request, "memories", user=user, users=users, facts=facts)

@@ -1,7 +1,7 @@
 """Turns data into pages in which text from models and tools stays text."""
 
 import json
-import unicodedata
+import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -13,6 +13,8 @@ from fastapi.responses import HTMLResponse
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from journeyman.threads import in_thread
+
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -22,14 +24,18 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 MAX_SHOWN = 20_000
+# Fillers and variation selectors, which count as printable and yet show as nothing.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"\U000e0100-\U000e01ef]"
+)
 
 
-def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+async def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     access = getattr(request.state, "access", None)
     values |= {"root": request.scope.get("root_path", ""), "access": access, "here": template}
-    return HTMLResponse(
-        _templates().get_template(f"{template}.html").render(values), status, HEADERS
-    )
+    html = await in_thread(lambda: _templates().get_template(f"{template}.html").render(values))
+    return HTMLResponse(html, status, HEADERS)
 
 
 @cache
@@ -52,8 +58,11 @@ def _templates() -> jinja2.Environment:
 
 @cache
 def _parser() -> MarkdownIt:
-    """With no HTML, and no images, whose address could carry private data to a stranger."""
-    return MarkdownIt("js-default").disable("image")
+    """With no HTML, and no images, whose address could carry private data to a stranger.
+
+    A reference would repeat its address at each use, and so make gigabytes of one answer.
+    """
+    return MarkdownIt("js-default").disable(["image", "reference"])
 
 
 def _markdown(text: str) -> Markup:
@@ -66,7 +75,10 @@ def _markdown(text: str) -> Markup:
 def _exact(value: Any) -> str:
     """All of it, with invisible characters spelt out, since a person approves exactly this."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
-    return "".join(json.dumps(c)[1:-1] if unicodedata.category(c) == "Cf" else c for c in text)
+    return "".join(
+        c if c == "\n" or (c.isprintable() and not _BLANK.match(c)) else json.dumps(c)[1:-1]
+        for c in text
+    )
 
 
 def _text(value: Any, most: int = MAX_SHOWN) -> str:

@@ -16,8 +16,9 @@ function add(parent, tag, className, textContent = "") {
 async function send(method, url, body) {
   const headers = body ? { "Content-Type": "application/json" } : {};
   const response = await fetch(root + url, { method, headers, body });
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => null);  // a proxy's is not JSON
+  throw new Error(refusal?.error?.message ?? `The server answered ${response.status}.`);
 }
 
 // JSON goes on as it was typed, since parsing it here would round long numbers.
@@ -28,6 +29,15 @@ function asJson(text) {
   } catch {
     return JSON.stringify(text);
   }
+}
+
+// The server keeps an argument that is left out, which is not what a person who deletes it means.
+function changedArguments({ value, defaultValue }) {
+  const [before, after] = [defaultValue, asJson(value)].map((text) => JSON.parse(text));
+  if (!value.trim().startsWith("{") || typeof after !== "object") throw new Error("The arguments must be a JSON object.");
+  const gone = Object.keys(before).find((name) => !Object.hasOwn(after, name));
+  if (gone) throw new Error(`"${gone}" cannot be left out. Give it another value, or deny.`);
+  return value;
 }
 
 function follow(reply) {
@@ -71,7 +81,7 @@ const actions = {
     if (decision === "resolve" && !text) throw new Error("Write the answer or the result first.");
     if (decision === "resolve" && form.dataset.kind !== "question") value = asJson(text);
     if (decision === "approve" && edited && edited.value !== edited.defaultValue) {
-      value = edited.value.trim().startsWith("{") ? asJson(edited.value) : '""';
+      value = changedArguments(edited);
     }
     return send("POST", url, `{"mode": "background", "decision": "${decision}", "value": ${value}}`);
   },
