@@ -267,10 +267,13 @@ async def test_a_time_limit_stops_a_slow_model():
     assert raised.value.run.status == "failed"
 
 
-async def test_a_forced_tool_binds_only_the_first_reply():
-    model = ScriptedModel(SUM, "5")
+async def test_a_forced_tool_binds_until_it_is_called():
+    model = ScriptedModel(Reply(Assistant("Cut"), stop="length"), SUM, "5")
     await Agent(model, tools=[calculator], settings=Settings(tool_choice="calculator")).run("go")
-    assert [request.settings.tool_choice for request in model.requests] == ["calculator", None]
+    assert [request.settings.tool_choice for request in model.requests] == [
+        *["calculator"] * 2,
+        None,
+    ]
 
 
 async def test_middleware_wraps_model_calls_and_tool_calls_in_order():

@@ -155,7 +155,7 @@ class Agent(Generic[Deps, Out]):
             """
             return await self(task)
 
-        brief = self.brief
+        brief = delegate.brief = self.brief  # type: ignore[attr-defined]
         only_reads = not brief.tool_sets and all(t.effect == "read" for t in brief.tools.values())
         role = brief.instructions[:300] if isinstance(brief.instructions, str) else ""
         return Tool(

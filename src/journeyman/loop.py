@@ -128,7 +128,7 @@ class _Loop:
             if text and scrub(text) != state.reminded.get(source):
                 scope.note(e.Reminded(source, text))
         self.runner.result_chars = self.compactor.result_chars(call)
-        if state.replies and call.settings.tool_choice not in (None, "auto", "none"):
+        if state.opened_at is None and call.settings.tool_choice not in (None, "auto", "none"):
             self.call = replace(call, settings=replace(call.settings, tool_choice=None))
         if state.long_results:
             self.offer_paging()

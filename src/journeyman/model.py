@@ -26,8 +26,8 @@ class Settings:
 
     Args:
         max_tokens: The cap on one reply, reasoning included.
-        tool_choice: "auto", "none", "required" or a tool's name. The last two bind only the
-            first reply of a run, which could otherwise never end.
+        tool_choice: "auto", "none", "required" or a tool's name. The last two bind only
+            until a run's first call, since it could otherwise never end.
         reasoning: The effort, in the provider's words, such as "low" or "high".
         extra_body: More fields for the request, passed on as they are.
     """

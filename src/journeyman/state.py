@@ -45,7 +45,7 @@ class State:
     # The rest is about the current run. Usage and money include the scopes below.
     attempts: dict[str, Attempt] = field(default_factory=dict)
     prompted: e.Prompted | None = None
-    opened_at: int | None = None  # where its messages begin, until a reply follows them
+    opened_at: int | None = None  # where its messages begin, until a call follows them
     replies: int = 0
     open: dict[str, Call] = field(default_factory=dict)  # the last reply's calls, until all end
     answer: e.ModelReplied | None = None  # a last reply that left no call open

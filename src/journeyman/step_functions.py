@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from journeyman import effects, steps
 from journeyman import events as e
+from journeyman import gates, steps
 from journeyman.context import Context, settled
 from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Json
@@ -80,7 +80,7 @@ class Step(Generic[P, R]):
                 if resolved := await self._from_person(scope, key, attempt.edited or arguments):
                     return resolved.result
             elif not attempt.started:
-                await effects.approved(scope, key, tool, arguments, values, parse)
+                await gates.approved(scope, key, tool, arguments, values, parse)
         except ToolError as refusal:
             await scope.record(e.StepFinished(key, error=f"{self.name}: {refusal}"))
             steps.recorded(scope, key)
@@ -90,8 +90,8 @@ class Step(Generic[P, R]):
             call = ToolCall(tool, attempt.edited or arguments, key, inner.context)
             invoke = functools.partial(self._invoke, final, call.context)
             try:
-                value = await effects.execute(scope, inner, call, invoke)
-            except effects.Question as question:
+                value = await gates.execute(scope, inner, call, invoke)
+            except gates.Question as question:
                 value = await self._answer(scope, key, str(question), arguments)
             finally:
                 scope.taint(inner.untrusted)
@@ -103,7 +103,7 @@ class Step(Generic[P, R]):
         """The result that a person supplies for a write in doubt, or `None` to run it again."""
         why = "failed or was interrupted"
         while True:
-            answer = await effects.unknown_outcome(scope, key, self.name, arguments, why)
+            answer = await gates.unknown_outcome(scope, key, self.name, arguments, why)
             if answer.decision == "approve":
                 return None
             if answer.decision == "deny":

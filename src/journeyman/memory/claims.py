@@ -7,6 +7,8 @@ plain cases count, and the model is asked about the rest.
 
 import re
 
+from journeyman.store import tenant_of
+
 _NUMBER = r"\d\w*(?: \d\w*)*(?: [ap]m)?|one|two|three|four|five|six|seven|eight|nine|ten"
 _DAY = (
     r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|january|february|march|april|may|june|july"
@@ -85,6 +87,7 @@ def claims(text: str, user: str | None = None) -> dict[str, str]:
     """
     written, text = text, text.casefold().replace("\u2019", "'")
     if user:
+        user = user.partition(":")[2] if tenant_of(user) else user
         text = re.sub(rf"^{re.escape(user.casefold())}\b", "", text)
     for pattern, spelling in _SPELLINGS:
         text = re.sub(pattern, spelling, text)

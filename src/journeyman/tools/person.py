@@ -1,6 +1,6 @@
 """Asking a person, which is also how an agent escalates."""
 
-from journeyman.effects import Question
+from journeyman.gates import Question
 from journeyman.toolkit import tool
 
 
