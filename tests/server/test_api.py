@@ -102,7 +102,7 @@ async def test_a_dropped_stream_goes_on_and_resumes_in_mid_reply(serve):
 
 async def test_a_stream_resumes_exactly_after_each_of_its_events(serve):
     look = tool(lambda item: "7", name="look", effect="read")
-    reply = Reply(Assistant("Let me see.", (Call("1", "look", {"item": "tea"}),)))
+    reply = Reply(Assistant("Let me see.", (Call("1", "look", {"item": "tea"}),), "TOP SECRET"))
     agent = scripted("Before.", reply, "Seven left.", tools=[look], instructions="TOP SECRET")
     client = await (await serve(agent)).client()
     await client.start(conversation="c")
@@ -297,6 +297,19 @@ async def test_openais_sdk_raises_for_a_pause_or_failure_and_does_not_retry(serv
     with pytest.raises(openai.APIError, match="failed: No key"):
         await ask(client, stream, model="failing")
     assert len(payer[0].model.requests) == len(failing.model.requests) == 1
+
+
+async def test_a_client_that_waits_past_the_drain_is_not_told_to_retry(serve):
+    asked = asyncio.Event()
+    site = await serve(scripted(lambda _: asked.set() or asyncio.sleep(99)))
+    body = {"model": "agent", "messages": [{"role": "user", "content": "?"}]}
+    waiting = asyncio.create_task((await site.client()).post("/v1/chat/completions", json=body))
+    await asked.wait()
+    await site.app.state.service.close(0)
+    assert ((await waiting).status_code, (await waiting).headers["X-Should-Retry"]) == (
+        424,
+        "false",
+    )
 
 
 async def test_openais_sdk_raises_when_streamed_text_turns_out_void(serve):

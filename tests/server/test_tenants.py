@@ -99,9 +99,11 @@ async def test_the_operator_sees_all_runs_and_the_server_resumes_only_its_own(se
     client, operator = await site.client(), await site.client(None)
     run = await client.start(metadata={"command": {"files": "/"}})
     assert "command" not in (await site.journal.get(f"@acme:{run['id']}")).metadata
+    await site.journal.fork(f"@acme:{run['id']}", at=1)
     await asyncio.sleep(1.2)  # a sweep
     listed = {one["id"]: one["status"] for one in (await operator.get("/v1/runs")).json()}
-    assert listed == {f"@acme:{run['id']}": "finished", "mine": "interrupted"}
+    assert listed.pop(f"@acme:{run['id']}") == "finished"
+    assert [listed.pop("mine"), *listed.values()] == ["interrupted"] * 2
     for field in ("conversation", "user"):
         reply = await operator.post("/v1/runs", json={"prompt": "Hi", field: "@acme:x"})
         assert reply.status_code == 422
@@ -137,6 +139,25 @@ async def test_overload_is_refused_and_every_accepted_run_finishes(serve, max_ru
     assert (await client.start())["status"] == "finished"
 
 
+async def test_a_tenants_open_streams_are_capped_and_a_closed_one_frees_its_place(serve):
+    site = await serve(Agent(ScriptedModel(lambda _: asyncio.sleep(99))))
+    await site.keys.allow("acme", Allowance(rate=10**6, concurrency=1))
+    client = await site.client()
+    path = f"/v1/runs/{(await client.start(mode='background'))['id']}/events"
+
+    def follow():
+        return client.send(client.build_request("GET", path), stream=True)
+
+    replies = [await follow() for _ in range(5)]
+    assert [reply.status_code for reply in replies] == [200] * 4 + [429]
+    await replies[0].aclose()
+    while replies[-1].status_code == 429:
+        await replies.pop().aclose()
+        replies.append(await follow())
+    for reply in replies:
+        await reply.aclose()
+
+
 async def test_a_budget_caps_all_of_a_tenants_users_together(serve):
     site = await serve(Agent(ScriptedModel("word " * 200, repeat=True, price=Price(0, 1000))))
     await site.journal.set_budget("@acme:", 1.0)
@@ -155,7 +176,8 @@ async def test_a_session_serves_only_its_own_site_and_ends_with_its_key(serve):
     site = await serve(Agent(ScriptedModel("Hi.", repeat=True)))
     link = await site.keys.link(key := await site.keys.create("acme"))
     browser = await site.client(key="")
-    browser.cookies["journeyman_session"] = await site.keys.sign_in(link)
+    [session] = filter(None, await asyncio.gather(*(site.keys.sign_in(link) for _ in range(3))))
+    browser.cookies["journeyman_session"] = session
     assert await site.keys.sign_in(link) is None
     for headers, status in [
         ({}, 403),

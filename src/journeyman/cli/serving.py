@@ -1,6 +1,7 @@
 """The server, and its keys."""
 
 import asyncio
+import gc
 import logging
 import shlex
 import signal
@@ -85,6 +86,9 @@ def serve(
     agents, journal = load_served(**choice)
     app = create_app(agents, journal, max_runs=max_runs, runner=runner)
     allow_many_sockets()
+    # With many runs open, the collector's defaults take a third of the time, and find little.
+    gc.freeze()
+    gc.set_threshold(20_000)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or asyncio's replies lag
@@ -200,18 +204,20 @@ def revoke(id: str, journal: str | None) -> None:
 @click.option("--rate", type=click.IntRange(0), help="Requests a minute.")
 @click.option("--concurrency", type=click.IntRange(0), help="Active runs at a time.")
 @click.option("--budget", type=float, metavar="USD", help="For all of its users together.")
-@click.option("--per", type=click.Choice(typing.get_args(Period)), default="month")
+@click.option("--per", type=click.Choice(typing.get_args(Period)), help="By default month.")
 @click.option("--no-budget", is_flag=True, help="Remove the budget.")
 @journal_option
 def limit(
     tenant: str,
     budget: float | None,
-    per: Period,
+    per: Period | None,
     no_budget: bool,
     journal: str | None,
     **counts: int | None,
 ) -> None:
     """Show a tenant's limits, after changing those that are given."""
+    if (per and budget is None) or (no_budget and budget is not None):
+        raise UsageError("--per needs --budget, and --no-budget takes neither.")
 
     async def change(opened: Journal) -> None:
         given = {name: count for name, count in counts.items() if count is not None}
@@ -219,7 +225,7 @@ def limit(
         if all(key.tenant != tenant for key in await Keys(opened).all()):
             raise UsageError(f"{tenant} has no key. Check the name, or create one first.")
         if no_budget or budget is not None:
-            await opened.set_budget(prefix_of(tenant), budget, per)
+            await opened.set_budget(prefix_of(tenant), budget, per or "month")
         await Keys(opened).allow(tenant, allowed)
         write(f"{allowed.rate:,} requests a minute, {allowed.concurrency:,} active runs")
         if money := await opened.budget(prefix_of(tenant)):

@@ -6,8 +6,8 @@ each that goes out loses it, so no request can spell the name of another tenant'
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, Literal, TypeVar, cast
 
 import msgspec
@@ -25,7 +25,8 @@ from journeyman.run import Run
 from journeyman.server.catalog import prefix_of
 from journeyman.server.following import Follower, Numbered, is_active
 from journeyman.server.keys import Key, Right
-from journeyman.server.refusals import Refusal
+from journeyman.server.refusals import Refusal, once_recorded
+from journeyman.server.runner import Progress
 from journeyman.server.service import SERVED, Service
 from journeyman.store import Query, RunInfo, tenant_of
 
@@ -69,8 +70,8 @@ class Access:
         elif isinstance(value, msgspec.Struct):
             names = _NAMES.intersection(value.__struct_fields__)
             found = replace(value, **{name: self._outward(getattr(value, name)) for name in names})
-        if isinstance(value, e.RunStarted):
-            found.metadata = value.metadata.get(SERVED, value.metadata)
+        if isinstance(value, e.RunStarted) and SERVED in value.metadata:
+            found.metadata = value.metadata.get("client", {})
         return found  # type: ignore[no-any-return]
 
     def worded(self, message: str) -> str:
@@ -114,7 +115,8 @@ class Access:
             conversation=conversation and self._inner(conversation),
             user=self._user(user),
             payer=self._prefix or None,
-            metadata={SERVED: metadata or {}},
+            # Nested, since `journeyman resume` takes a URL and folders from the top level.
+            metadata={SERVED: self._inner(run_id), "client": metadata or {}},
         )
         job.run_id, job.opening = self._inner(run_id), [started, *job.opening[1:]]
         async with self._service.admitting(job.run_id):
@@ -137,25 +139,34 @@ class Access:
         service, inner = self._service, self._inner(run_id)
         log, start = self._woken.get(run_id) or ((await self._find(run_id)).log, 0)
         follower = Follower(inner, after or f"{start}-0-0", service.catalog.streams, self._outward)
-        yield None
-        async with aclosing(service.runner.watch(inner)) as watched:
-            async for progress in watched:
-                events, missing = progress.events, progress.saved - follower.position
-                if not progress.saved or missing > len(events):
-                    events = await self._journal.store.read(log, follower.position)
-                    if not (events or progress.saved):
-                        info = await self._find(run_id)
-                        if info.status != "running" and not await service.is_ours(info):
-                            break  # nobody here will go on with it
-                else:
-                    events = events[len(events) - missing :]
-                for shown in (*follower.take(events), *follower.ahead(progress), None):
-                    yield shown
-                if follower.is_over:
-                    break
-                if service.is_closed:
-                    raise Refusal(503, f"The server is stopping. Run {run_id} will resume.", 1)
-        yield Run(follower.log) if follower.is_over else await self.run(run_id)
+        # Whoever has just started a run is never refused, since a retry would start another.
+        async with service.streaming("" if self._woken else self.key.tenant):
+            yield None
+            with once_recorded(run_id):
+                async with aclosing(service.runner.watch(inner)) as watched:
+                    async for progress in watched:
+                        if (events := await self._news(follower, log, progress)) is None:
+                            break
+                        for shown in (*follower.take(events), *follower.ahead(progress), None):
+                            yield shown
+                        if follower.is_over:
+                            break
+                        if service.is_closed:
+                            raise Refusal(503, "The server is stopping.")
+                yield Run(follower.log) if follower.is_over else await self.run(run_id)
+
+    async def _news(
+        self, follower: Follower, log: str, progress: Progress
+    ) -> Sequence[e.Recorded] | None:
+        """The events that a follower lacks, or `None` if nobody here will go on with its run."""
+        missing, at_hand = progress.saved - follower.position, progress.events
+        if progress.saved and missing <= len(at_hand):
+            return at_hand[len(at_hand) - missing :]
+        events = await self._journal.store.read(log, follower.position)
+        if events or follower.run_id in self._service.runner.driving:
+            return events
+        info = await self._find(self._outward(follower.run_id))
+        return events if info.status == "running" or await self._service.is_ours(info) else None
 
     async def wait(self, run_id: str) -> Run[Any]:
         [run] = [item async for item in self.follow(run_id) if isinstance(item, Run)]
@@ -205,8 +216,11 @@ class Access:
 
     async def pending(self, before: str | None = None, limit: int = 50) -> list[Run[Any]]:
         """The runs that wait for a person."""
-        paused = await self.runs(status="paused", before=before, limit=limit)
-        return [await self.run(info.id) for info in paused]
+        paused = []
+        for info in await self.runs(status="paused", before=before, limit=limit):
+            with suppress(NotFound):  # it was erased meanwhile
+                paused.append(await self.run(info.id))
+        return paused
 
     async def answer(
         self, pending_id: str, decision: Literal["approve", "deny", "resolve"], value: Any = None
@@ -230,7 +244,8 @@ class Access:
 
         def decide(log: Log) -> e.Recorded | None:
             is_stopped = log.status in ("failed", "paused")
-            return e.RunResumed(info.name) if is_stopped else None
+            is_workflow = bool(log.started and log.started.arguments is not None)
+            return e.RunResumed(info.name, is_workflow) if is_stopped else None
 
         async with self._going_on(run_id, info):
             await self._journal._interject(info.id, decide)

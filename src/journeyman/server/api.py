@@ -1,13 +1,13 @@
 """The routes under /v1, each a few words to the caller's `Access`."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from contextlib import aclosing
 from time import monotonic
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Header, Query
 from fastapi.responses import Response, StreamingResponse
+from starlette.background import BackgroundTask
 
 from journeyman import events as e
 from journeyman.agent import Agent
@@ -18,7 +18,7 @@ from journeyman.secrets import scrub
 from journeyman.server import forms
 from journeyman.server.access import Access
 from journeyman.server.gate import Caller
-from journeyman.server.refusals import as_refusal
+from journeyman.server.refusals import as_refusal, once_recorded
 
 KEEP_ALIVE_SECONDS = 15
 Limit = Annotated[int, Query(ge=1, le=200)]
@@ -43,17 +43,19 @@ async def event_stream(
     async def body() -> AsyncIterator[bytes]:
         last = monotonic()
         try:
-            async with aclosing(followed):
-                async for item in followed:
-                    data = b"".join(frames(item)) if item else b""
-                    if data or monotonic() > last + KEEP_ALIVE_SECONDS:
-                        last = monotonic()
-                        yield data or b":\n\n"
+            async for item in followed:
+                data = b"".join(frames(item)) if item else b""
+                if data or monotonic() > last + KEEP_ALIVE_SECONDS:
+                    last = monotonic()
+                    yield data or b":\n\n"
         except JourneymanError as error:
             yield frame(as_refusal(error).body(), "error")
 
+    async def close() -> None:
+        await followed.aclose()  # at once, even if the client left in the middle of a frame
+
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(body(), headers=headers, media_type="text/event-stream")
+    return StreamingResponse(body(), 200, headers, "text/event-stream", BackgroundTask(close))
 
 
 def _frames(item: tuple[str, e.Event] | Run[Any]) -> list[bytes]:
@@ -69,7 +71,8 @@ async def _reply(access: Access, run_id: str, mode: str, response: Response) -> 
     if mode == "stream":
         return await event_stream(access.follow(run_id), _frames)
     response.status_code = 200 if mode == "wait" else 202
-    return _shown(await (access.wait if mode == "wait" else access.run)(run_id))
+    with once_recorded(run_id):
+        return _shown(await (access.wait if mode == "wait" else access.run)(run_id))
 
 
 @router.get("/agents")

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from journeyman import events as e
 from journeyman.errors import UsageError
 from journeyman.log import Log
+from journeyman.messages import Assistant
 from journeyman.server.runner import Progress
 
 Numbered: TypeAlias = tuple[str, e.Event]
-# No instructions, recalled facts or scratchpads: those take the right to trace.
+# No instructions, reasoning, recalled facts or scratchpads: those take the right to trace.
 _SHOWN: tuple[type[e.Recorded], ...] = (
     *e.STATUS_AFTER,
     e.ToolStarted,
@@ -43,7 +44,7 @@ class Follower:
         if not (place := re.fullmatch(r"(\d{1,10})-(\d{1,10})-(\d{1,10})", after or "0-0-0")):
             raise UsageError("Last-Event-ID is not the id of an event of this server.")
         self._sent, self._chars, self._checksum = map(int, place.groups())
-        self._run_id, self._streams, self._outward = run_id, streams, outward
+        self.run_id, self._streams, self._outward = run_id, streams, outward
         self._has_text, self._replied = False, 0
         self.log, self.position = Log(), 0
 
@@ -55,7 +56,7 @@ class Follower:
         """What to show of the log's next events."""
         for event in events:
             self.position += 1
-            if event.run != self._run_id:
+            if event.run != self.run_id:
                 continue
             event = self.log.apply(self._outward(event))
             if isinstance(event, e.RunStarted):
@@ -66,7 +67,8 @@ class Follower:
                 if self.position > self._sent:
                     yield from self._say(event.message.text)
                     self._chars = self._checksum = 0
-                    yield self._passed(replace(event, message=replace(event.message, opaque=None)))
+                    said = Assistant(event.message.text, event.message.calls)
+                    yield self._passed(replace(event, message=said))
             elif self.position > self._sent and (
                 (isinstance(event, _SHOWN) and "~" not in event.scope)
                 or (is_text and isinstance(event, e.AnswerRejected))

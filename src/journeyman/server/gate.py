@@ -82,7 +82,10 @@ class Gate:
 async def sign_in(request: Request, response: Response, token: str) -> bool:
     """Give the response a session's cookie, if `token` is a key or that of a sign-in link."""
     _refuse_if_forged(request)
-    if session := await request.app.state.service.keys.sign_in(token):
+    service: Service = request.app.state.service
+    if key := await service.keys.by_secret(token):
+        await service.count_request(key.tenant)
+    if session := await service.keys.sign_in(token):
         is_secure = request.url.scheme == "https"
         response.set_cookie(COOKIE, session, SESSION_SECONDS, secure=is_secure, httponly=True)
     return bool(session)
@@ -142,7 +145,7 @@ async def refuse(request: Request, error: Exception) -> Response:
     headers = {"Retry-After": str(refusal.wait)} if refusal.wait else {}
     if refusal.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if refusal.status != 429 and not refusal.wait:  # a new run would repeat the old one's effects
+    if not (refusal is error and refusal.wait):  # a new run might repeat an old one's effects
         headers["X-Should-Retry"] = "false"
     message = access.worded(str(refusal)) if access else str(refusal)
     return JSONResponse(refusal.body(message), refusal.status, headers)

@@ -16,7 +16,7 @@ from journeyman.messages import Data
 T = TypeVar("T")
 Right: TypeAlias = Literal["chat", "approve", "trace"]
 RIGHTS: tuple[Right, ...] = ("chat", "approve", "trace")
-LINK_SECONDS, SESSION_SECONDS = 3600, 7 * 86400
+LINK_SECONDS, SESSION_SECONDS, MAX_SESSIONS = 3600, 7 * 86400, 100
 
 
 class Key(Data, frozen=True):
@@ -98,6 +98,8 @@ class Keys:
         """A session for a key or a link's token, if that is good."""
         holder = await self._holder("link", token)
         if holder:
+            if await self._store.tally(f"link/{_hash(token)}", 0) > 1:  # a race for it was lost
+                return None
             await self._store.keep(f"pass/link/{_hash(token)}", None)
         if not await self._by_hash(holder := holder or _hash(token)):
             return None
@@ -107,8 +109,10 @@ class Keys:
         await self._store.keep(f"pass/session/{_hash(token)}", None)
 
     async def _issue(self, kind: str, holder: str, seconds: float) -> str:
-        for name, old in (await self._kept("pass/", _Pass)).items():
-            if old.expires < time.time():
+        passes = await self._kept(f"pass/{kind}/", _Pass)
+        own = sorted((old.expires for old in passes.values() if old.key == holder), reverse=True)
+        for name, old in passes.items():
+            if old.expires < time.time() or old.expires in own[MAX_SESSIONS - 1 :]:
                 await self._store.keep(name, None)
         token = secrets.token_urlsafe(32)
         await self._keep(f"pass/{kind}/{_hash(token)}", _Pass(holder, time.time() + seconds))

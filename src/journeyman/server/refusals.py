@@ -1,5 +1,8 @@
 """The ways in which a server says no, beside those of the library."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from journeyman import errors
 from journeyman.messages import Json
 
@@ -28,3 +31,15 @@ def as_refusal(error: errors.JourneymanError) -> Refusal:
             return Refusal(422, str(error))
     # Its own words name the server's files and hosts.
     return Refusal(503, f"The server cannot do that now ({type(error).__name__}).", 5)
+
+
+@contextmanager
+def once_recorded(run_id: str) -> Iterator[None]:
+    """Clients and proxies retry a 503, and a second run would repeat the first one's effects."""
+    try:
+        yield
+    except errors.JourneymanError as error:
+        if as_refusal(error).status != 503:
+            raise
+        why = f"Run {run_id} is recorded and will resume, but this server cannot wait for it."
+        raise Refusal(424, f"{why} Read /v1/runs/{run_id} later.") from None

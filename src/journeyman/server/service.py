@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -16,9 +17,7 @@ from journeyman.server.runner import POLL_SECONDS, Runner
 from journeyman.store import RunInfo, tenant_of
 
 MAX_RUNS, DRAIN_SECONDS = 2000, 20.0
-# Marks a server's run, and holds its client's metadata, out of reach of `journeyman resume`,
-# which takes a URL and folders from there.
-SERVED = "~served"
+SERVED = "~served"  # in a run's metadata: the id that a server gave it, which a fork has not
 logger = logging.getLogger("journeyman")
 
 
@@ -36,6 +35,7 @@ class Service:
         self.erasing = asyncio.Lock()  # two at once keep each other from scrubbing a SQLite file
         self._max_runs = max_runs
         self._entering: dict[str, str] = {}  # each run's tenant
+        self._streams: Counter[str] = Counter()
         self._foreign: set[str] = set()
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -67,10 +67,23 @@ class Service:
         finally:
             del self._entering[run_id]
 
+    @asynccontextmanager
+    async def streaming(self, tenant: str) -> AsyncIterator[None]:
+        """Keep one tenant from holding all of the server's connections."""
+        if tenant:
+            most = 4 * (await self.keys.allowance(tenant)).concurrency
+            if self._streams[tenant] >= most:
+                raise Refusal(429, f"The limit is {most:,} open streams at a time.", 1)
+        self._streams[tenant] += 1
+        try:
+            yield
+        finally:
+            self._streams[tenant] -= 1
+
     async def is_ours(self, info: RunInfo) -> bool:
         """A run of the command or the library is left to its own program, which has its deps."""
-        return info.name in self.catalog.agents and (
-            bool(tenant_of(info.id)) or SERVED in (await self.journal.get(info.id)).metadata
+        return info.name in self.catalog.agents and bool(
+            tenant_of(info.id) or (await self.journal.get(info.id)).metadata.get(SERVED) == info.id
         )
 
     async def wake(self, info: RunInfo) -> None:
