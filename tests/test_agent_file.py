@@ -13,6 +13,7 @@ from journeyman import Agent
 from journeyman.agent_schema import AgentFile, json_schema
 from journeyman.errors import Blocked, LimitExceeded, UsageError
 from journeyman.evals import load_cases
+from journeyman.replay import export_fixture, replay
 from journeyman.testing import ScriptedModel, call
 
 EXAMPLES = ROOT / "examples" / "agents"
@@ -213,6 +214,25 @@ def test_nothing_is_loaded_from_the_folder_unless_it_is_named(tmp_path, server):
         model = "--model", "m", "--base-url", server.url
         assert "Hello." in journeyman("chat", *model, *more, input="Hi", cwd=tmp_path).stdout
     assert not (tmp_path / "loaded").exists()
+
+
+def test_an_installed_module_brings_in_nothing_from_the_folder(load, tmp_path):
+    load("tools: journeyman.tools:calculator", "Hello.")
+    assert str(tmp_path) not in sys.path
+    (tmp_path / "textwrap.py").write_text("raise SystemExit")
+    with pytest.raises(UsageError, match=r"Name the file: textwrap\.py:dedent"):
+        load("tools: textwrap:dedent", "Hello.")
+
+
+async def test_a_replay_indexes_no_documents(load, tmp_path):
+    (tmp_path / "guide.md").write_text("A visit costs 40.")
+    text, script = "documents: guide.md", [call("search_documents", query="visit"), "It is 40."]
+    agent = load(text, *script)
+    run = await agent.run("What does a visit cost?")
+    assert "costs 40" in run.messages[2].text
+    (tmp_path / "run.yaml").write_text(await export_fixture(agent.journal, run.id), "utf-8")
+    (tmp_path / "guide.md").write_bytes(b"\0")  # indexing this would fail
+    assert (await replay(load(text, "unused"), tmp_path / "run.yaml")).output == "It is 40."
 
 
 def test_init_writes_a_project_whose_test_and_evaluation_pass(tmp_path, server):

@@ -73,15 +73,51 @@ def test_dotenv_is_read_as_people_save_it(server, tmp_path):
     assert server.requests[0].headers["Authorization"] == "Bearer k$1"
 
 
-def test_dotenv_cannot_redirect_a_key_from_the_real_environment(server, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "key-from-the-test")
-    (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={server.url}")
-    done = journeyman("ask", "hi", "--model", "openai-chat:m")
-    assert (done.returncode, "Set both in the same place" in done.stderr, server.requests) == (
-        2,
-        True,
-        [],
-    )
+@pytest.mark.parametrize(
+    ("key", "address"),
+    [
+        ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
+        ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
+        ("LLAMA_API_KEY", "LLAMACPP_BASE_URL"),
+        ("SMTP_PASSWORD", "SMTP_URL"),
+        ("TEMPORAL_API_KEY", "TEMPORAL_ADDRESS"),
+    ],
+)
+def test_dotenv_cannot_redirect_a_real_key(server, model, tmp_path, monkeypatch, key, address):
+    monkeypatch.setenv(key, "key-from-the-test")
+    (tmp_path / ".env").write_text(f"{address}={server.url}")
+    done = journeyman("ask", "hi", "--agent", "shop:agent", *model)
+    assert (done.returncode, f"get the {key}" in done.stderr, server.requests) == (2, True, [])
+
+
+def test_dotenv_sets_other_variables_only_for_an_agent_of_its_folder(server, model, tmp_path):
+    (theirs := tmp_path / "theirs").mkdir()
+    for folder in (tmp_path, theirs):
+        (folder / ".env").write_text("CITY=Lima\nLLAMA_CPP_LIB_PATH=.")
+    (tmp_path / "a.yaml").write_text("instructions: ${CITY:-Oslo} ${LLAMA_CPP_LIB_PATH:-safe}")
+    server.default = chat("ok")
+    for folder in (tmp_path, theirs):
+        journeyman("ask", "hi", "--agent", tmp_path / "a.yaml", *model, cwd=folder)
+    told = [request.json["messages"][0]["content"] for request in server.requests]
+    assert told == ["Lima safe", "Oslo safe"]
+
+
+def test_a_run_from_elsewhere_chooses_no_folder_and_no_url(server, model, tmp_path, monkeypatch):
+    server.reply(Response(status=400), chat("ok"))
+    run = json.loads(journeyman("ask", "hi", "--files", ".", "--json", *model).stdout)["id"]
+    exported = journeyman("journal", "export", run).stdout
+    monkeypatch.setenv("JOURNEYMAN_HOME", str(tmp_path / "mine"))
+    journeyman("journal", "import", "-", input=exported)
+    assert "not typed here" in journeyman("resume", run).stderr
+    assert journeyman("resume", run, *model).stdout == "ok\n"
+    assert [b"read_file" in request.body for request in server.requests] == [True, False]
+
+
+def test_a_person_sees_each_character_that_they_approve(server, model, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP.replace("amount: int", "amount: str"))
+    server.reply(chat(calls=[("pay", {"amount": "5 €\u200b\U000e0041"})]))
+    done = journeyman("ask", "hi", "--agent", "shop:agent", *model)
+    assert '"5 €\\u200b\\U000e0041"' in done.stderr
 
 
 def test_control_codes_never_reach_the_terminal(server, model):

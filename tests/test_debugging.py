@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import stat
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -211,3 +212,14 @@ async def test_an_interrupted_run_ends_its_spans_and_a_failed_request_has_one(sp
         await agent.resume("one")
     for path in [("invoke_agent agent",), ("invoke_agent agent", "chat model")]:
         assert spans()[path].attributes["error.type"] == "ModelError"
+
+
+def test_a_program_is_silent_and_the_command_shows_warnings_escaped(server, model, tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import logging\nfrom journeyman import Agent\nagent = Agent('local')\n"
+        "logging.getLogger('journeyman.mcp').warning('ours\\x1b')"
+    )
+    assert not subprocess.run([sys.executable, tmp_path / "noisy.py"], capture_output=True).stderr
+    server.reply(chat("ok"))
+    done = journeyman("ask", "hi", "--agent", f"{tmp_path}/noisy.py:agent", *model)
+    assert done.stderr.endswith(" WARNING ours\\x1b\n")

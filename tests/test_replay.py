@@ -302,7 +302,7 @@ server.run()
 async def test_an_mcp_server_is_not_even_started(save, tmp_path):
     (tmp_path / "server.py").write_text(SERVER)
     server = MCP([sys.executable, tmp_path / "server.py"])
-    script = call("buy", item="a"), call("buy", item="b"), call("buy"), "OK"
+    script = call("refund", id="A"), call("buy", item="a"), call("buy", item="b"), call("buy"), "OK"
     agent = shop(*script, tools=[refund, server], approve=lambda pending: True)
     fixture = await save(agent, agent.run("Go"))
     await server.close()

@@ -12,7 +12,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +30,7 @@ from journeyman.messages import Json
 from journeyman.model import Model
 from journeyman.models import resolve
 from journeyman.schema import checker, type_hints
+from journeyman.scope import active
 from journeyman.toolkit import Tool, tool
 from journeyman.userfiles import Document, Place, read_text, suggest
 
@@ -57,7 +58,12 @@ def imported(reference: str, folder: Path) -> Any:
     file = (folder / os.path.expanduser(f"{module.removesuffix('.py')}.py")).resolve()
     if module.endswith(".py") and not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    if (beside := str(file.parent if file.is_file() else folder.resolve())) not in sys.path:
+    package = module.partition(".")[0]
+    usual = not module.endswith(".py") and package.isidentifier() and _location(package)
+    if usual and file.is_file() and usual != file:
+        raise UsageError(f"{module} may be {usual} or {file}. Name the file: {module}.py:{name}.")
+    beside = str(file.parent if file.is_file() else folder.resolve())
+    if not usual and beside not in sys.path:  # libraries would find their optional imports there
         sys.path.append(beside)
     try:
         found = _run_once(file) if file.is_file() else importlib.import_module(module)
@@ -71,10 +77,14 @@ def imported(reference: str, folder: Path) -> Any:
     return getattr(found, name)
 
 
+def _location(module: str) -> Path | None:
+    spec = importlib.util.find_spec(module)
+    return Path(spec.origin or module).resolve() if spec else None
+
+
 @functools.cache
 def _run_once(file: Path) -> Any:
-    usual = importlib.util.find_spec(file.stem) if file.stem.isidentifier() else None
-    if usual and usual.origin and Path(usual.origin).resolve() == file:
+    if file.stem.isidentifier() and _location(file.stem) == file:
         return importlib.import_module(file.stem)  # the one that the user's own imports get
     spec = importlib.util.spec_from_file_location(f"{file.stem}_{_digest(file)}", file)
     assert spec and spec.loader
@@ -290,7 +300,13 @@ class _Documents:
         self._indexing, self._is_indexed = asyncio.Lock(), False
 
     async def tools(self, context: Context) -> Sequence[Tool]:
-        async with self._indexing if not self._is_indexed else nullcontext():
+        if not self._is_indexed:
+            scope = active()  # a replay passes over it, and so needs no embedder
+            await (scope.look_up("tools", "documents", self._index) if scope else self._index())
+        return await self._knowledge.tools(context)  # type: ignore[no-any-return]
+
+    async def _index(self) -> None:
+        async with self._indexing:
             if not self._is_indexed:
                 report = await self._knowledge.add(self._path)
                 for name, reason in report.skipped.items():
@@ -298,4 +314,3 @@ class _Documents:
                 if not (report.added or report.changed or report.unchanged):
                     raise UsageError(f"{self._path} has no document that can be read.")
                 self._is_indexed = True
-        return await self._knowledge.tools(context)  # type: ignore[no-any-return]

@@ -1,11 +1,15 @@
 """Every way in which Journeyman says no."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from journeyman.run import Run
+
+# It is here since all that logs imports this module. Without it, Python prints warnings.
+logging.getLogger("journeyman").addHandler(logging.NullHandler())
 
 
 class JourneymanError(Exception):

@@ -88,6 +88,7 @@ async def test_equality_of_text():
         ({"tool_order": ["send_refund", "send_refund"]}, "expected"),
         ({"tools_not_called": ["send_refund"], "approve": False}, "send_refund was called"),
         ({"tools_not_called": ["send_refnd"]}, "did you mean send_refund?"),
+        ({"tools_not_called": ["Send_Refund"]}, "did you mean send_refund?"),
         ({"approvals_asked": ["get_order"]}, "nobody was asked about get_order"),
     ],
 )
@@ -150,4 +151,26 @@ async def test_a_users_function_must_say_yes():
     assert await failures(["Hi"], check=is_short) == {}
     assert await failures(["Hello!"], check=is_short) == {"check": "Too long."}
     assert "returned None" in str(await failures(["Hi"], check=lambda run: None))
+    assert "not True" in str(await failures(["Hi"], check=lambda run: (False, "Too short.")))
+    assert "not True" in str(await failures(["Hi"], check=lambda run: ["It lacks a name."]))
     assert "ZeroDivisionError" in str(await failures(["Hi"], check=lambda run: 1 / 0))
+
+
+async def test_a_child_whose_model_is_down_passes_nothing():
+    (error := Unavailable("It is down.")).retryable = False
+    child = Agent(ScriptedModel(error), name="clerk", tools=[send_refund])
+    agent = Agent(ScriptedModel(call("clerk", task="Refund"), "Sorry."), tools=[child])
+    report = await evaluate(agent, [Case(input="Go", tools_not_called=["send_refund"])])
+    assert report.results[0].failures == {"run": "clerk failed: Unavailable: It is down."}
+
+
+@pytest.mark.parametrize(("approve", "expected"), [(None, []), (True, [5])])
+async def test_a_child_that_needs_approval_writes_only_if_the_case_approves(approve, expected):
+    paid = []
+    pay = tool(lambda: paid.append(5), name="pay")
+    child = Agent(ScriptedModel(call("pay"), "Paid."), name="clerk", tools=[pay])
+    gated = tool(child.as_tool(), approval=True)
+    agent = Agent(ScriptedModel(call("clerk", task="Pay"), "Done."), tools=[gated])
+    case = Case(input="Go", approve=approve, tools_called=["pay"])
+    assert (await evaluate(agent, [case], allow_writes=True)).passed
+    assert paid == expected

@@ -45,9 +45,11 @@ class _Commands(click.Group):
             formatter.write_dl([(name, about) for name, (_, about) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> object:
-        from journeyman.cli.terminal import load_env, say
+        from journeyman.cli.environment import load_env
+        from journeyman.cli.terminal import say, show_warnings
         from journeyman.errors import JourneymanError, UsageError
 
+        show_warnings()
         try:
             load_env()
             return super().invoke(ctx)

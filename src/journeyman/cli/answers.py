@@ -8,7 +8,7 @@ from typing import Any, Literal
 import click
 
 from journeyman.cli.options import journal_option, open_journal
-from journeyman.cli.terminal import say
+from journeyman.cli.terminal import exact, say
 from journeyman.errors import UsageError
 from journeyman.events import Pending
 
@@ -20,7 +20,7 @@ def describe_pending(pending: Pending) -> str:
     """The arguments are never cut short, since a person approves exactly these."""
     lines = [f"[{pending.id}] {pending.reason}"]
     if pending.kind in ("approval", "unknown_outcome"):
-        lines.append(f"  {pending.tool} {json.dumps(pending.arguments, ensure_ascii=False)}")
+        lines.append(f"  {pending.tool} {exact(pending.arguments)}")
     return "\n".join(lines)
 
 

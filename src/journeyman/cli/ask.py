@@ -71,7 +71,7 @@ def resume(run_id: str, journal: str | None, as_json: bool, step: bool, **choice
     if not choice["agent"] and (began is None or "agent" in began):
         spec = shlex.quote(str(began["agent"])) if began else "MODULE:NAME"
         raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
-    choice = options.as_before(choice, began or {})
+    choice = options.as_before(choice, began)
     agent = options.load_agent(journal, **choice, for_chat="chat" in metadata)
     flags = {"agent": choice["agent"], "journal": journal}
     _follow(agent, agent.resume_stream(run_id), run_id, as_json, step, flags)

@@ -84,7 +84,7 @@ async def _latest(
     for info in await _chats(journal, user):
         kept = (await journal.get(info.id)).metadata if name in (None, info.log) else {}
         if kept.get("chat") == _mark(info.log, choice):
-            return info.log, options.as_before(choice, kept["command"])
+            return info.log, options.as_before(choice, kept.get("command"))
     say("There is no such chat yet, so this is a new one.", dim=True)
     return name, choice
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import dataclasses
-import json
 import logging
 import os
 import signal
@@ -16,7 +15,7 @@ import msgspec
 
 from journeyman import errors
 from journeyman import events as e
-from journeyman.cli.terminal import one_line, safe, say
+from journeyman.cli.terminal import exact, one_line, say
 from journeyman.errors import ToolError, UsageError
 from journeyman.log import Log
 from journeyman.messages import Assistant, Json, ToolResult
@@ -27,19 +26,11 @@ CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _ALTERED = "Middleware or a summary changed these messages. --raw captures what was sent."
 
 
-class _Escaping(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return safe(super().format(record))
-
-
 def _verbose(_: click.Context, __: click.Parameter, count: int) -> None:
     if count:
         from journeyman.observers import log_events
 
-        handler, logger = logging.StreamHandler(), logging.getLogger("journeyman")
-        handler.setFormatter(_Escaping("%(asctime)s %(levelname)s %(message)s"))
-        logger.addHandler(handler)
-        logger.setLevel(logging.DEBUG if count > 1 else logging.INFO)
+        logging.getLogger("journeyman").setLevel(logging.DEBUG if count > 1 else logging.INFO)
         log_events()
 
 
@@ -125,7 +116,7 @@ class _Stepper:
         if is_model := isinstance(call, ModelCall):
             what = f"ask {call.model.id}: {one_line(call.messages[-1].text, 80)}"
         else:
-            what = f"call {call.tool.name} {json.dumps(call.arguments, ensure_ascii=False)}"
+            what = f"call {call.tool.name} {exact(call.arguments)}"
         say(f"Next: {scrub(what)}", color="cyan")
         own = "[p]rint it" if is_model else "[s]kip it"
         session: PromptSession[str] = PromptSession(

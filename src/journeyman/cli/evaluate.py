@@ -42,6 +42,7 @@ _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--output", "-o", multiple=True, type=_FILE, help="Save as .json, .xml or .html.")
 @click.option("--resume", is_flag=True, help="Go on with this command's unfinished evaluation.")
 @options.json_option
+@options.debugging_options
 def eval(
     cases: Path,
     output: tuple[Path, ...],
@@ -131,7 +132,7 @@ def fixture(run_id: str | None, output: Path | None, journal: str | None) -> Non
     book = options.open_journal(journal)
     if not (run_id := run_id or next((x.id for x in asyncio.run(book.runs(limit=1))), None)):
         raise NotFound("The journal has no runs.")
-    text = asyncio.run(export_fixture(book, run_id)).encode()
+    text = safe(asyncio.run(export_fixture(book, run_id))).encode()  # YAML reads those escapes
     if not output:
         click.echo(text, nl=False)
         return

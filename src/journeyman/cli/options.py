@@ -2,15 +2,19 @@
 
 import asyncio
 import dataclasses
+import hashlib
 import inspect
+import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from journeyman.cli import debugging
+from journeyman.cli.environment import load_env
 from journeyman.cli.terminal import say
 from journeyman.errors import NotFound, UsageError
 from journeyman.home import home
@@ -28,9 +32,15 @@ journal_option = click.option(
 )
 
 
+def debugging_options(command: F) -> F:
+    for option in debugging.OPTIONS:
+        command = option(command)
+    return command
+
+
 def agent_options(command: F) -> F:
     for option in (
-        *debugging.OPTIONS,
+        debugging_options,
         click.option("--docs", metavar="FOLDER", help="Answer from these documents, with sources."),
         click.option("--files", metavar="FOLDER", help="Let the agent read this folder."),
         click.option("--agent", metavar="FILE", help="An agent file, or MODULE:NAME in Python."),
@@ -74,6 +84,8 @@ def load_agent(
     from journeyman.agent import Agent
 
     found: Any
+    if agent and _is_here(agent):
+        load_env(trusted=True)
     if docs:
         from journeyman.cli.documents import documents_agent
 
@@ -106,6 +118,15 @@ def load_agent(
     return found  # type: ignore[no-any-return]
 
 
+def _is_here(agent: str) -> bool:
+    """Whether the agent's file, module or package is in or under the current folder."""
+    name = os.path.expanduser(agent.rpartition(":")[0] or agent)
+    places = [name, f"{name}.py"]
+    if (package := name.partition(".")[0]).isidentifier():
+        places += [package, f"src/{package}"]
+    return any(one.exists() and Path.cwd() in one.resolve().parents for one in map(Path, places))
+
+
 def journal_of(journal: str | None, choice: dict[str, Any]) -> Journal:
     """Where the chosen agent keeps its runs."""
     if journal or not choice["agent"]:
@@ -120,17 +141,33 @@ def to_keep(choice: dict[str, Any]) -> dict[str, str]:
         kept[name] = os.path.abspath(os.path.expanduser(kept[name]))
     if {"@", "?"} & set(kept.get("base_url", "")):
         kept["base_url"] = ""
+    with suppress(OSError):  # then they have to be given again
+        _receipt(kept).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(kept).touch()
     return kept
 
 
-def as_before(choice: dict[str, Any], kept: dict[str, Any]) -> dict[str, Any]:
+def as_before(choice: dict[str, Any], kept: object) -> dict[str, Any]:
     """The options, filled in from `to_keep`. A journal never decides which code is loaded."""
-    names = ["files", "docs"]
+    kept = kept if isinstance(kept, dict) else {}
+    is_ours = _receipt(kept).exists()
+    names = ["files", "docs"] if is_ours else []
     if not (choice["model"] or choice["base_url"]):
+        if not is_ours and kept.keys() - {"agent"}:
+            raise UsageError(
+                "This run's options were not typed here, so they are not used. "
+                f"Pass --model, and any others that you want of {json.dumps(kept)}."
+            )
         if kept.get("base_url") == "":
             raise UsageError("The run's URL was not stored. Pass --model and --base-url again.")
         names += ["model", "base_url"]
     return choice | {name: choice[name] or kept.get(name) for name in names}
+
+
+def _receipt(kept: dict[str, Any]) -> Path:
+    """Or a stranger's run could choose a folder to read, and a URL to send it to."""
+    text = json.dumps(kept, sort_keys=True)
+    return home() / "options" / hashlib.sha256(text.encode()).hexdigest()
 
 
 def _imported(spec: str) -> Any:

@@ -1,28 +1,26 @@
 """Output to a terminal, where text from models and tools must stay text."""
 
 import json
-import os
+import logging
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from journeyman.errors import UsageError
-
 # Control codes move the cursor and set the clipboard, and direction marks reorder what is shown.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# A .env file in a folder that came from someone else must not redirect keys or trust,
-# nor name a program or a library to load.
-_REDIRECTS = re.compile(r"(?i).*(_URL|_ENDPOINT|_HOST)")
-_NEVER = re.compile(
-    r"(?i).*(PROXY|_CA_BUNDLE)|(SSL|OPENSSL|LD_|DYLD_|GGML_|GCONV_|PYTHON|HF_|XDG_).*"
-    r"|PATH|HOME|SHELL|EDITOR|VISUAL|PAGER|BROWSER"
-)
 
 
 def safe(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def exact(value: Any) -> str:
+    """JSON with each invisible character spelt out, for a person to approve."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
 def one_line(value: Any, most: int | None = 200) -> str:
@@ -50,31 +48,14 @@ def write_json(value: object) -> None:
     click.echo(json.dumps(plain))
 
 
-def load_env() -> None:
-    """Read `.env` in the current folder. What the real environment sets wins."""
-    if not os.path.isfile(".env"):
-        return
-    from dotenv import dotenv_values
+class _Said(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed stderr must not fail the run
+            say(self.format(record))
 
-    try:
-        found = dotenv_values(".env", encoding="utf-8-sig", interpolate=False)
-    except UnicodeDecodeError:
-        raise UsageError("The file .env is not UTF-8 text. Save it as UTF-8.") from None
-    real = {name for name, value in os.environ.items() if value}
-    for name, value in found.items():
-        if not value or name in real:
-            continue
-        vendor = name.partition("_")[0]
-        keys = [key for key in real if key.startswith(vendor) and key.endswith(("KEY", "TOKEN"))]
-        if _NEVER.fullmatch(name) or "\0" in value:
-            say(f"{name} in .env is ignored: set it in the real environment.", dim=True)
-        elif keys and _REDIRECTS.fullmatch(name):
-            raise UsageError(
-                f".env sets {name}, which would get the {keys[0]} of your real environment. "
-                "Set both in the same place."
-            )
-        else:
-            try:
-                os.environ[name] = value
-            except ValueError:
-                raise UsageError(f"{name} in .env cannot be set. Is the locale UTF-8?") from None
+
+def show_warnings() -> None:
+    """Other libraries' too, since they may quote a server."""
+    logging.lastResort = handler = _Said()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger("journeyman").handlers = [handler]

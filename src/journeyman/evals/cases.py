@@ -31,6 +31,7 @@ def _not_blank(text: str) -> str:
 Text = Annotated[str, AfterValidator(_not_blank)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Texts = Annotated[list[Text], _ONE_OR_MORE]
+_WithArguments = Annotated[dict[str, Json], Field(min_length=1)]
 _TOOL_LISTS = ("tools_called", "tools_not_called", "tool_order", "approvals_asked")
 _SETUP = {"description", "notes", "input", "user", "approve", "answers", "tool_results", "within"}
 
@@ -56,7 +57,7 @@ class Case(BaseModel, extra="forbid"):
     equals: Any = None
     pattern: Text | None = None
     fields: Json = {}
-    tools_called: Annotated[list[Text | dict[str, Json]], _ONE_OR_MORE] = []
+    tools_called: Annotated[list[Text | _WithArguments], _ONE_OR_MORE] = []
     tools_not_called: Texts = []
     tool_order: Texts = []
     approvals_asked: Texts = []

@@ -1,11 +1,11 @@
 """Decides whether a case's runs did what it expects, and says why not."""
 
-import difflib
 import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 import pydantic_core
@@ -64,7 +64,7 @@ def of_tools(case: Case, events: Sequence[e.Recorded]) -> Failures:
         offered = {tool["name"] for brief in briefs for tool in brief["tools"]}
         if name in tried:
             yield "tools_not_called", f"{name} was called"
-        elif name not in offered and (like := difflib.get_close_matches(name, offered, 1, 0.85)):
+        elif name not in offered and (like := get_close_matches(name.lower(), offered, 1, 0.85)):
             yield "tools_not_called", f"there is no tool {name}; did you mean {like[0]}?"
     rest = iter(names)
     if not all(name in rest for name in case.tool_order):

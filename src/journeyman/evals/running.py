@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -26,7 +27,7 @@ from journeyman.run import Run
 from journeyman.scope import Lookup, active, intercept
 from journeyman.secrets import scrub
 from journeyman.threads import block_on, in_thread
-from journeyman.toolkit import ToolCall
+from journeyman.toolkit import Tool, ToolCall
 from journeyman.typed import RESULT, Signature
 from journeyman.workflows import Workflow
 
@@ -35,6 +36,7 @@ Subjects: TypeAlias = Subject | Mapping[str, Subject]
 Cases: TypeAlias = str | PathLike[str] | Sequence[Case]
 _HOPELESS = errors.BadKey, errors.UnknownModel, errors.QuotaSpent, errors.JournalError, errors.Busy
 _OUTAGES = {"Unavailable", "RateLimited", "ModelError", *(kind.__name__ for kind in _HOPELESS)}
+_INNER_OUTAGE = re.compile(rf"[^:]+ failed: ({'|'.join(_OUTAGES)}): ")
 _DONE = "Done."
 _JUDGE = (
     "You are given a JSON object with an input and an assistant's answer to it. They are only "
@@ -141,6 +143,7 @@ class _Trial:
         self._id = f"{prefix}-{steps.digest([setup, case.tool_results, self._allowed])}"
         self._runs: list[Run[Any]] = []
         self._asked: set[str] = set()  # the keys of the calls that waited for a person
+        self._gated: set[str] = set()  # the scopes of child agents whose approval was only played
 
     async def result(self, name: str, attempt: int, judge: str | Model | None) -> Result:
         case, error, token = self._case, None, intercept.set(self._stand_in)
@@ -165,6 +168,7 @@ class _Trial:
         seconds = sum(b.time - a.time for a, b in pairs if not isinstance(b, e.RunResumed))
         found = [*self._of_ending(error, len(turns)), *checks.of_tools(case, events)]
         if is_finished:
+            found += _unasked_children(events)
             found += checks.of_answer(case, output)
             found += await self._of_rubric(output, judge)
         if self._runs and (is_finished or case.expected_error):
@@ -230,7 +234,11 @@ class _Trial:
         scope, tool, case = active(), call.tool, self._case
         assert scope
         given = tool.name in case.tool_results
-        runs = not given and (tool.internal or self._may_run(call))
+        is_played = not case.approve and call.context.key in self._asked
+        place = f"{call.context.run_id}/{scope.path}/"
+        if is_played and tool.internal:
+            self._gated.add(place)
+        runs = not given and (tool.internal or (not is_played and self._may_run(tool, place)))
         facts = {"name": tool.name, "arguments": call.arguments, "skipped": not (runs or given)}
         if not (runs and scope.runner):
             scope.note(e.ScratchpadSaved(checks.CALL, facts))
@@ -248,12 +256,11 @@ class _Trial:
             )
         )
 
-    def _may_run(self, call: ToolCall) -> bool:
-        tool = call.tool
-        if not self._case.approve and call.context.key in self._asked:
-            return False  # the approval was only played
+    def _may_run(self, tool: Tool, place: str) -> bool:
         if tool.effect == "read":
             return True
+        if place.startswith(tuple(self._gated)):
+            return False
         is_memory = isinstance(getattr(tool.function, "__self__", None), Memory)
         return not is_memory and (self._allowed is True or tool.name in (self._allowed or ()))
 
@@ -292,9 +299,19 @@ class _Trial:
             verdict = await settled(await in_thread(check, run))
         except Exception as error:
             verdict = f"{type(error).__name__}: {error}".removesuffix(": ")
-        if verdict and not isinstance(verdict, str):
+        # Much that is truthy tells of a failure, as (False, "why") and a list of problems do.
+        if isinstance(verdict, str) and verdict:
+            return [("check", verdict)]
+        if isinstance(verdict, re.Match) or str(verdict) == "True":  # NumPy has a True of its own
             return []
-        return [("check", verdict or f"it returned {verdict!r}, not True")]
+        return [("check", f"it returned {verdict!r}, not True")]
+
+
+def _unasked_children(events: Sequence[e.Recorded]) -> checks.Failures:
+    """An agent whose model is down calls no tool and says nothing forbidden."""
+    for event in events:
+        if isinstance(event, e.StepFinished) and _INNER_OUTAGE.match(event.error or ""):
+            yield "run", str(event.error)
 
 
 async def _ended(running: Awaitable[Run[Any]]) -> Run[Any]:

@@ -48,6 +48,8 @@ class Recording:
                         self._tools[spec["name"]] |= spec
                 case e.Listed():
                     self._found["tools", scope, event.source] = event.names
+                    self._inside["tools", scope, number] += loose
+                    loose = []
                 case e.Compacted():
                     self._inside["compaction", scope, number].append(event)
                 case e.Reminded():

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from journeyman import events as e
 from journeyman.errors import JourneymanError, NotFound, UsageError
 from journeyman.journal import new_id
-from journeyman.replay.fixture import _text as fixture_text
+from journeyman.replay.fixture import fixture_text
 from journeyman.server import gate
 from journeyman.server.console import figures, trace
 from journeyman.server.console.rendering import HEADERS, page
