@@ -1,6 +1,6 @@
 """300 runs that write, on 3 workers that are killed and frozen while PostgreSQL crashes too.
 
-source .ci/services/{00-installers,postgres,temporal}.sh with SERVICES=$PWD/.services first.
+It needs what .ci/services/postgres.sh and temporal.sh install in .services.
 """
 
 import statistics
@@ -14,7 +14,7 @@ from cluster.rig import Cluster, chaos
 from services import Postgres, Temporal
 
 RUNS = 300
-FAULTS = ["kill", "freeze", "kill", "restart", "freeze", "kill", "kill", "freeze", "kill", "kill"]
+FAULTS = ["kill", "freeze", "kill", "restart", "freeze", "kill", "freeze", "kill"]
 
 
 def main() -> None:
@@ -24,9 +24,9 @@ def main() -> None:
         Temporal() as temporal,
         Cluster(postgres, temporal, Path(folder)) as cluster,
     ):
-        outcome = chaos(cluster, RUNS, FAULTS, seconds_between=5)
+        outcome = chaos(cluster, RUNS, FAULTS, seconds_between=7)
     finished, unknown = outcome["finished"], outcome["unknown"]
-    print(f"Faults, 5 s apart: {', '.join(FAULTS)}")
+    print(f"Faults, 7 s apart: {', '.join(FAULTS)}")
     print(f"Runs: {finished} finished, {unknown} unknown, {RUNS - finished - unknown} otherwise")
     print("Writes: {writes} made, {repeated} twice, {missing} missing".format(**outcome))
     for name in ("takeovers", "starts"):

@@ -17,6 +17,7 @@ from journeyman import events as e
 from journeyman.errors import Busy, JournalError, UsageError
 from journeyman.index import Index, Item
 from journeyman.knowledge import Knowledge
+from journeyman.stores import postgres_database
 from journeyman.testing import ScriptedModel, call
 
 heavy = pytest.mark.heavy
@@ -205,6 +206,19 @@ async def test_a_run_keeps_its_claim_through_a_crash_of_the_database(postgres_se
 
 
 @heavy
+async def test_an_outage_that_outlasts_all_patience_fails_no_run(postgres_server, url, monkeypatch):
+    monkeypatch.setattr(postgres_database, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("journeyman.driver.POLL_SECONDS", 999)
+    with Line(postgres_server, b"ToolFinished".hex().encode()) as line:
+        agent = shop(line.url, paid := [])
+        with pytest.raises(JournalError):
+            await agent.run("Pay", run_id="r")
+        assert (await agent.journal.get("r")).status == "interrupted"
+        assert ((await agent.resume("r")).output, paid) == ("Done.", [1])
+        agent.journal.close()
+
+
+@heavy
 async def test_a_claim_that_is_cancelled_is_given_back(url):
     store = Journal(url).store
     claiming = asyncio.create_task(store.claim("log"))
@@ -253,6 +267,16 @@ async def test_text_that_postgresql_cannot_hold_comes_back_whole(url):
     await agent.run("Hello")
     assert [info.name for info in await agent.journal.runs()] == [odd]
     assert await agent.journal.find(odd) is None
+
+
+@heavy
+async def test_a_role_needs_only_a_schema_of_its_own(postgres_server, url):
+    postgres_server.sql(f"CREATE ROLE plain LOGIN PASSWORD '{PASSWORD}'")
+    postgres_server.sql("CREATE SCHEMA journeyman AUTHORIZATION plain")
+    agents = [shop(url.replace("admin", "plain"), []) for _ in range(3)]
+    runs = await asyncio.gather(*(agent.run("Pay") for agent in agents))
+    assert [run.output for run in runs] == ["Done."] * 3
+    await agents[0].journal.delete(runs[0].id)
 
 
 @heavy

@@ -15,7 +15,7 @@ from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from journeyman.cluster.live import Listener, Publisher
 from journeyman.errors import JourneymanError, UsageError
@@ -26,7 +26,7 @@ from journeyman.server.service import DRAIN_SECONDS
 from journeyman.store import RunInfo, tenant_of
 
 QUEUE = "journeyman"
-_SILENCE = timedelta(seconds=4)  # after which a worker's tasks go to another
+_SILENCE = timedelta(seconds=5)  # after which a worker's tasks go to another
 logger = logging.getLogger("journeyman")
 
 
@@ -41,7 +41,7 @@ class _Drive:
             run_id,
             start_to_close_timeout=timedelta(days=365),
             heartbeat_timeout=_SILENCE,
-            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=1)),
+            retry_policy=RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(seconds=2)),
         )
 
 
@@ -152,7 +152,7 @@ def _leaving() -> ApplicationError:
 
 async def _beat() -> None:
     while True:
-        await asyncio.sleep(1)
+        await asyncio.sleep(2)  # each beat is a write to Temporal's database
         activity.heartbeat()
 
 
@@ -180,6 +180,9 @@ async def work(
         activities=[driver.drive],
         max_concurrent_activities=max_runs,
         max_cached_workflows=0,  # or Temporal would wait for the worker that has it cached
+        # A frozen worker swallows a task for each poll that it has open.
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         max_heartbeat_throttle_interval=timedelta(seconds=1),
         graceful_shutdown_timeout=timedelta(seconds=drain),
     )

@@ -15,7 +15,7 @@ from journeyman.index.tables import Partition, Row, tokens
 from journeyman.stores.postgres_database import PostgresDatabase, Session, Url
 
 MIGRATIONS = [
-    """CREATE EXTENSION IF NOT EXISTS vector;
+    """CREATE EXTENSION IF NOT EXISTS vector SCHEMA public;
     CREATE TABLE partitions (key bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         name text NOT NULL UNIQUE, embedder text, width int, items bigint NOT NULL DEFAULT 0,
         terms bigint NOT NULL DEFAULT 0, version bigint NOT NULL DEFAULT 0);
@@ -36,7 +36,7 @@ MIGRATIONS = [
     CREATE INDEX ON postings USING gin (words) WITH (gin_pending_list_limit = 512);
     CREATE TABLE vocabulary (term text COLLATE "C" PRIMARY KEY, items int NOT NULL)"""
 ]
-# A large change takes its time between statements, and partitions differ too much to share a plan.
+# A large change takes its time between statements. Partitions differ too much to share a plan.
 _UNHURRIED = """SET LOCAL idle_in_transaction_session_timeout = '45s';
     SET LOCAL plan_cache_mode = force_custom_plan"""
 _REMOVE = """WITH a AS (DELETE FROM labels WHERE item = ANY(?1)),
@@ -67,7 +67,7 @@ class PostgresStorage(Storage):
 
     async def scrub(self) -> None:
         sql = "VACUUM partitions, items, sources, labels, vectors, postings, vocabulary"
-        await self._database.run(lambda db: db.execute(sql))
+        await self._database.run(lambda db: db.execute(sql), slow=True)
 
     def _read(self, name: str, work: Callable[[Connection, Partition], T]) -> Awaitable[T]:
         def at_one_moment(db: Connection) -> T:

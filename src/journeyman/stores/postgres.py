@@ -32,7 +32,7 @@ MIGRATIONS = [
     CREATE INDEX ON runs (started, id);
     CREATE INDEX ON runs (log, first);
     CREATE INDEX ON runs (tenant, started, id);
-    CREATE INDEX ON runs (tenant, started) WHERE status = 'paused';
+    CREATE INDEX ON runs (status, tenant) WHERE status IN ('running', 'paused');
     CREATE INDEX ON runs (tenant) WHERE active = 1;
     CREATE TABLE kept (key text COLLATE "C" PRIMARY KEY, value bytea NOT NULL, log text);
     CREATE INDEX ON kept (log);
@@ -171,7 +171,7 @@ class PostgresStore:
         where = "".join(f"r.{column} = ? AND " for column in wanted)
         if query.latest:
             where += """log NOT LIKE '~%'
-                AND first = (SELECT max(first) FROM runs WHERE log = log_id) AND """
+                AND first >= (SELECT max(first) FROM runs WHERE log = log_id) AND """
         page = f"""{_RUNS} WHERE {where}(started, id) < (?, ?)
             ORDER BY started DESC, id DESC LIMIT ?"""
         size = 500 if query.text or query.limit is None else query.limit
@@ -189,7 +189,8 @@ class PostgresStore:
                 if len(rows) < size:
                     return
 
-        return await self.database.run(lambda db: list(islice(matches(db), query.limit)))
+        is_slow = bool(query.text)
+        return await self.database.run(lambda db: [*islice(matches(db), query.limit)], slow=is_slow)
 
     async def active(self, tenant: str | None = None) -> list[str]:
         query = "SELECT id FROM runs WHERE active = 1"
@@ -204,7 +205,8 @@ class PostgresStore:
             SELECT name FROM gone"""
         values = [list(logs), list(map(float, logs.values()))]
         if gone := await self.database.write(lambda db: db.execute(erase, values).fetchall(), ""):
-            await self.database.run(lambda db: db.execute("VACUUM logs, events, runs, kept"))
+            vacuum = "VACUUM logs, events, runs, kept"
+            await self.database.run(lambda db: db.execute(vacuum), slow=True)
         return [name for (name,) in gone]
 
     async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:

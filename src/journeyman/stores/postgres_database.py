@@ -100,20 +100,23 @@ class PostgresDatabase:
         self._starting = threading.Lock()
         self._process, self._name, self._opened = 0, "", False
 
-    def run(self, work: Callable[[Session], T], key: str | None = None) -> "asyncio.Future[T]":
+    def run(
+        self, work: Callable[[Session], T], key: str | None = None, slow: bool = False
+    ) -> "asyncio.Future[T]":
         """Do `work`, and again if the connection breaks. Work with one `key` is done in order.
 
-        It goes ahead even if the future is cancelled.
+        It goes ahead even if the future is cancelled. `slow` work delays only its own kind.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._starting:
             if self._process != os.getpid():  # also after a fork
                 self._process, self._name = os.getpid(), f"journeyman {os.urandom(8).hex()}"
-                self._lanes = [queue.SimpleQueue() for _ in range(_THREADS)]
+                self._lanes = [queue.SimpleQueue() for _ in range(_THREADS + 1)]
                 self._lanes += [queue.SimpleQueue()] * _THREADS
                 for lane in self._lanes:
                     threading.Thread(target=self._serve, args=[lane], daemon=True).start()
-            lane = self._lanes[-1 if key is None else hash(key) % _THREADS]
+            shared = _THREADS if slow else -1
+            lane = self._lanes[shared if key is None else hash(key) % _THREADS]
             lane.put((work, future, time.monotonic() + PATIENCE_SECONDS))
         return future
 
@@ -182,9 +185,12 @@ class PostgresDatabase:
         table, newest = f"{self._schema}.format", len(self._migrations)
         with db.raw.transaction():
             db.execute(_LOCK, [self._schema])
+            # IF NOT EXISTS would need the right to create, even where there is nothing to do.
             exists = "SELECT FROM pg_namespace WHERE nspname = ?"
             if not db.execute(exists, [self._schema]).rowcount:
                 db.execute(f"CREATE SCHEMA {self._schema}")
+            exists = "SELECT FROM pg_tables WHERE schemaname = ? AND tablename = 'format'"
+            if not db.execute(exists, [self._schema]).rowcount:
                 db.execute(f"CREATE TABLE {table} AS SELECT 0 AS version")
             [version] = db.execute(f"SELECT version FROM {table}").fetchone()
             if version > newest:
