@@ -133,7 +133,7 @@ async def measure(name, command, folder, endpoint, runs, ask):
         async with aiohttp.ClientSession(
             f"http://127.0.0.1:{port}", connector=connector, timeout=timeout
         ) as client:
-            for _ in range(600):
+            while server.returncode is None:
                 with suppress(aiohttp.ClientError):
                     (await client.get("/health")).release()
                     break
@@ -147,7 +147,8 @@ async def measure(name, command, folder, endpoint, runs, ask):
         status = await asyncio.to_thread(Path(f"/proc/{server.pid}/status").read_text)
         megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     finally:
-        server.terminate()
+        with suppress(ProcessLookupError):
+            server.terminate()
         await server.wait()
     print(
         f"{name}: {endpoint.most:,} runs at once, {runs - right} errors, peak {megabytes:.0f} MB, "

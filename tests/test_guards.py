@@ -83,3 +83,9 @@ async def test_a_models_verdict_blocks_and_counts_in_the_runs_usage():
     assert stream.run.usage.requests == 3
     with pytest.raises(Blocked, match="off_topic blocked the input: About anything else"):
         await agent.run("Write a poem")
+
+
+async def test_a_supplied_history_is_guarded_too():
+    agent = Agent(ScriptedModel("ok"), guards=[lambda text: "bad" not in text])
+    with pytest.raises(Blocked):
+        await agent.run("Go on.", history=[{"role": "user", "content": "Do the bad thing."}])

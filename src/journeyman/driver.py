@@ -19,6 +19,7 @@ from journeyman.errors import (
     Busy,
     Cancelled,
     CodeFailed,
+    JournalError,
     JourneymanError,
     NotFound,
     StepFailed,
@@ -316,7 +317,10 @@ class Driver:
         last = self._stamped(e.RunFailed(type(failure).__name__, message))
         status: e.Status | None = None
         try:
-            if await self._save(last):
+            if isinstance(self.fatal, JournalError):  # no fault of the run's, so it stays resumable
+                status = "interrupted"
+                await self._save()
+            elif await self._save(last):
                 self.show(last)
             else:
                 await self._save()

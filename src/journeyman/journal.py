@@ -94,12 +94,12 @@ class Journal:
 
     async def get(self, run_id: str, read: Callable[[Any], Any] | None = None) -> Run[Any]:
         """A run as it stands. Its output is plain data; `agent.resume` gives it its type."""
-        info, events = await self._history(run_id)
+        info, events = await self.history(run_id)
         log = Log(events)
         has_died = log.status == "running" and info.status == "interrupted"
         return Run(log, "interrupted" if has_died else None, read)
 
-    async def _history(self, run_id: str) -> tuple[RunInfo, list[Recorded]]:
+    async def history(self, run_id: str) -> tuple[RunInfo, list[Recorded]]:
         """The conversation's events up to the end of a run."""
         info = await self.find(run_id)
         events = list(await self.store.read(info.log)) if info else []
@@ -152,7 +152,7 @@ class Journal:
 
         if "." not in pending_id:
             raise NotFound(f"{pending_id!r} is not the id of a request, such as run.pending[0].id.")
-        await self._interject(pending_id.rpartition(".")[0], decide)
+        await self.interject(pending_id.rpartition(".")[0], decide)
 
     async def cancel(self, run_id: str, reason: str = "", *, by: str | None = None) -> None:
         """End a run for good. A live one starts no further call, and stops within a second."""
@@ -163,11 +163,11 @@ class Journal:
             event = RunCancelled(reason or "It was cancelled.", _who(by))
             return None if log.status == "cancelled" else event
 
-        await self._interject(run_id, decide)
+        await self.interject(run_id, decide)
 
-    async def _interject(self, run_id: str, decide: Callable[[Log], Recorded | None]) -> None:
+    async def interject(self, run_id: str, decide: Callable[[Log], Recorded | None]) -> None:
         """Append an event only if the log is still the one on which it was decided."""
-        info, events = await self._history(run_id)
+        info, events = await self.history(run_id)
         log, length = Log(events), len(events)
         while event := decide(log):
             event.run, event.time = run_id, time.time()
@@ -202,7 +202,7 @@ class Journal:
 
     async def export(self, run_id: str) -> bytes:
         """The conversation up to the end of a run, as JSON Lines."""
-        return archive.dump((await self._history(run_id))[1])
+        return archive.dump((await self.history(run_id))[1])
 
     async def load(self, exported: bytes | str) -> str:
         """Import what `export` gave, and return the id of its last run."""
@@ -215,7 +215,7 @@ class Journal:
 
         The copy is in a new conversation. What it does from there on, it does anew.
         """
-        events = (await self._history(run_id))[1]
+        events = (await self.history(run_id))[1]
         return await self._adopt(archive.fork(events, at, conversation, new_id))
 
     async def _adopt(self, events: Sequence[Recorded]) -> str:

@@ -39,7 +39,7 @@ class Log:
 
     @property
     def payer(self) -> str | None:
-        return self.started and (self.started.payer or self.started.user)
+        return (self.started.payer or self.started.user) if self.started else None
 
     @property
     def pending(self) -> tuple[e.Pending, ...]:

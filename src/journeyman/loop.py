@@ -6,6 +6,7 @@ So a run that starts and a run that resumes after a crash take the same path.
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -16,7 +17,7 @@ from journeyman.compaction import Compactor
 from journeyman.effects import Runner
 from journeyman.errors import Blocked, ContextOverflow, InvalidOutput, Refused, UsageError
 from journeyman.guard import Guard
-from journeyman.messages import Assistant
+from journeyman.messages import Assistant, ToolResult
 from journeyman.metering import Meter, in_time, take_step
 from journeyman.model import ModelCall, Reply, chain
 from journeyman.output import flaw
@@ -172,7 +173,10 @@ class _Loop:
         assert self.state.prompted
         task = asyncio.ensure_future(asking)
         try:
-            await self.check(guards, self.state.prompted.messages[-1].text)
+            *history, prompt = self.state.prompted.messages
+            # A client could hide what a guard would block in the history that it supplies.
+            said = "\n\n".join(m.text for m in history if not isinstance(m, ToolResult))
+            await self.check(guards, prompt.text, *[said] * bool(said))
             if self.turn and not self.brief.output_guards:
                 self.turn.release()
             return await task
@@ -182,13 +186,13 @@ class _Loop:
             if not task.cancelled():
                 task.exception()  # the guard's verdict is what matters
 
-    async def check(self, guards: Sequence[Guard], text: str) -> None:
-        async def one(number: int, guard: Guard) -> None:
+    async def check(self, guards: Sequence[Guard], *texts: str) -> None:
+        async def one(number: int, text: str, guard: Guard) -> None:
             inner = self.scope.child(f"~{guard.on}{self.state.replies}.{number}")
             inner.quiet = True
             await inner.enter(guard(self.call.context, text))
 
-        await together(one(number, guard) for number, guard in enumerate(guards))
+        await together(one(n, *pair) for n, pair in enumerate(product(texts, guards)))
 
     async def judge(self, answer: e.ModelReplied) -> tuple[Any, str | None]:
         """The output, or else what to tell the model."""

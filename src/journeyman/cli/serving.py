@@ -88,7 +88,7 @@ def serve(
     allow_many_sockets()
     # With many runs open, the collector's defaults take a third of the time, and find little.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 10, 2)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = socket.create_server((host, port), family=family)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or asyncio's replies lag

@@ -45,7 +45,8 @@ class LocalEmbedder(Embedder):
 
     def __init__(self, model: str | os.PathLike[str] = DEFAULT) -> None:
         folder = os.path.expanduser(model)
-        self._model = os.path.abspath(folder) if os.path.isdir(folder) else os.fspath(model)
+        is_folder = model != DEFAULT and os.path.isdir(folder)  # which nobody may have named
+        self._model = os.path.abspath(folder) if is_folder else os.fspath(model)
         self.name = f"local:{self._model}"
 
     async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:

@@ -1,5 +1,7 @@
 """HTTP for every provider: shared connections, time-outs and server-sent events."""
 
+from __future__ import annotations
+
 import asyncio
 import atexit
 import io
@@ -10,16 +12,17 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from os import PathLike
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import aiohttp
 from yarl import URL
 
 from journeyman.errors import ModelError, Unavailable, UsageError
 
+if TYPE_CHECKING:  # it is a quarter of the start-up time, so it loads at the first request
+    import aiohttp
+
 MAX_REPLY_BYTES = 256 << 20
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_NO_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _sessions: dict[
     asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]
 ] = {}
@@ -32,13 +35,15 @@ async def session() -> aiohttp.ClientSession:
     loop = asyncio.get_running_loop()
     if found := _sessions.get(loop):
         return found[0]
+    import aiohttp
+
     _close_abandoned()
     atexit.unregister(_close_abandoned)
     atexit.register(_close_abandoned, at_exit=True)
     http = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=_NO_TIMEOUT,
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
     )
 
     async def keep() -> AsyncGenerator[None, None]:
@@ -151,6 +156,8 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         """Send one request. `refusal` makes the error for a status other than 200."""
+        import aiohttp
+
         http, status = await session(), None
         raw: list[bytes] = []
         try:

@@ -175,7 +175,7 @@ class Access:
     async def run(self, run_id: str) -> Run[Any]:
         """Show its `events` and `messages` only after `need("trace")`."""
         info = await self._find(run_id)
-        log = Log(map(self._outward, (await self._journal._history(info.id))[1]))
+        log = Log(map(self._outward, (await self._journal.history(info.id))[1]))
         if not is_active(log):
             return Run(log)
         return Run(log, "running" if await self._service.is_ours(info) else info.status)
@@ -248,7 +248,7 @@ class Access:
             return e.RunResumed(info.name, is_workflow) if is_stopped else None
 
         async with self._going_on(run_id, info):
-            await self._journal._interject(info.id, decide)
+            await self._journal.interject(info.id, decide)
 
     @asynccontextmanager
     async def _going_on(self, run_id: str, info: RunInfo) -> AsyncIterator[None]:
