@@ -85,7 +85,7 @@ class _HandOver:
                 )
             self._queued[info.id] = info.updated
         except (JourneymanError, RPCError, TimeoutError) as error:
-            logger.warning("Run %s waits for Temporal. %s", info.id, str(error) or "It is slow.")
+            logger.warning("Run %s waits for Temporal. %s", info.id, str(error) or "No answer.")
 
     async def close(self, seconds: float) -> None:
         self._listener.close()
