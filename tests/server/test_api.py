@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from journeyman import Agent, Context, Guard, tool, workflow
 from journeyman.errors import BadKey, Unavailable
+from journeyman.memory import Memory
 from journeyman.messages import Assistant, Call, Media
 from journeyman.model import Reply
 from journeyman.testing import ScriptedModel, call
@@ -191,9 +192,21 @@ async def test_a_library_run_takes_an_answer_and_waits_for_its_own_program(serve
     assert ((await agent.resume(run.id)).output, paid) == ("Paid.", [5])
 
 
-async def test_a_failure_to_make_deps_fails_the_run(serve):
-    client = await (await serve(scripted("Hi."), deps=lambda tenant, user: {}[tenant])).client()
-    assert (await client.start())["error"] == "KeyError: 'acme'"
+async def test_a_failure_to_make_deps_fails_the_run_and_only_the_operator_learns_why(serve):
+    site = await serve(scripted("Hi."), deps=lambda tenant, user: {}[tenant])
+    run = await (await site.client()).start()
+    assert (run["status"], "KeyError" in run["error"]) == ("failed", False)
+    seen = await (await site.client(None)).get(f"/v1/runs/@acme:{run['id']}")
+    assert seen.json()["error"] == "KeyError: 'acme'"
+
+
+async def test_the_memory_of_a_child_agent_is_listed_and_erased_too(serve):
+    child = scripted(name="child", memory=Memory())
+    await child.memory.add("Likes tea.", user="@acme:ann")
+    client = await (await serve(scripted(tools=[child]))).client()
+    [fact] = (await client.get("/v1/memories?user=ann")).json()
+    await client.delete(f"/v1/memories/{fact['id']}?user=ann")
+    assert (fact["text"], await child.memory.facts(user="@acme:ann")) == ("Likes tea.", [])
 
 
 async def test_conversations_are_erased_together_and_leave_no_trace(serve, tmp_path):

@@ -48,6 +48,7 @@ class Access:
     def __init__(self, service: Service, key: Key) -> None:
         self.key, self.agents = key, service.catalog.agents
         self._service, self._journal, self._prefix = service, service.journal, prefix_of(key.tenant)
+        self._memories = service.catalog.memories
         self._by = f"key {key.id}"
         self._woken: dict[str, tuple[str, int]] = {}  # each run's log, and where the news begins
 
@@ -72,6 +73,10 @@ class Access:
             found = replace(value, **{name: self._outward(getattr(value, name)) for name in names})
         if isinstance(value, e.RunStarted) and SERVED in value.metadata:
             found.metadata = value.metadata.get("client", {})
+        elif isinstance(value, e.RunFailed) and value.error == "CodeFailed" and self._prefix:
+            found.message = "The agent's own code failed. The server's operator can see why."
+        elif isinstance(value, e.Pending) and value.kind == "budget" and self._prefix:
+            found = replace(found, reason=value.reason.replace(self._prefix, self.key.tenant))
         return found  # type: ignore[no-any-return]
 
     def worded(self, message: str) -> str:
@@ -294,7 +299,7 @@ class Access:
 
     async def facts(self, user: str | None) -> list[Fact]:
         """What the served agents remember of a user, oldest first."""
-        found = [await memory.facts(user=self._user(user)) for memory in self._service.memories]
+        found = [await memory.facts(user=self._user(user)) for memory in self._memories]
         facts = {fact.id: fact for some in found for fact in some}.values()
         outward = (replace(fact, source=self.worded(fact.source)) for fact in facts)
         return sorted(outward, key=lambda fact: fact.time)
@@ -302,7 +307,7 @@ class Access:
     async def forget(self, user: str | None, fact_id: str | None = None) -> None:
         """Erase one of a user's facts, or all of them."""
         self.need("chat")
-        owner, memories = self._user(user), self._service.memories
+        owner, memories = self._user(user), self._memories
         if fact_id is None:
             for memory in memories:
                 async with self._service.erasing:

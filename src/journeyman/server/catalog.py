@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 from journeyman import events as e
 from journeyman import secrets
 from journeyman.agent import Agent
-from journeyman.brief import Handoff
+from journeyman.brief import Brief, Handoff
 from journeyman.context import settled
 from journeyman.driver import Driver, Job, drive
 from journeyman.errors import NotFound, UsageError
 from journeyman.history import History, Prompt
 from journeyman.journal import Journal
+from journeyman.memory import Memory
 from journeyman.messages import Json
 from journeyman.run import Run
 from journeyman.store import RunInfo, tenant_of
@@ -34,8 +35,13 @@ class Catalog:
         for agent in agents:
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise UsageError(f"Two agents are named {agent.name!r}. Give each its own name.")
-            if isinstance(agent, Agent) and agent.memory:
-                agent.memory.follow(journal)
+        briefs = [one.brief for one in self.agents.values() if isinstance(one, Agent)]
+        sets = (one for brief in _team(briefs, with_children=True) for one in brief.tool_sets)
+        self.memories = list(dict.fromkeys(one for one in sets if isinstance(one, Memory)))
+        for memory in self.memories:
+            memory.follow(journal)
+        if not self.agents and journal.path:  # the memory of the command
+            self.memories = [Memory.beside(journal)]
 
     def find(self, name: str | None) -> Served:
         if name is None and len(self.agents) == 1:
@@ -79,11 +85,17 @@ class Catalog:
         agent = self.agents.get(started.name)
         if not isinstance(agent, Agent) or agent.brief.output.schema or agent.brief.validate:
             return False
-        team = [agent.brief]
-        for member in team:
-            targets = (tool.target for tool in member.tools.values() if isinstance(tool, Handoff))
-            team += [target for target in targets if target and target not in team]
-        return not any(member.output_guards for member in team)
+        return not any(member.output_guards for member in _team([agent.brief]))
+
+
+def _team(team: list[Brief], with_children: bool = False) -> list[Brief]:
+    """These agents, and all that they can hand over to or, `with_children`, call as tools."""
+    for member in team:
+        for tool in member.tools.values():
+            child = getattr(tool.function, "brief", None) if with_children else None
+            if (other := tool.target if isinstance(tool, Handoff) else child) and other not in team:
+                team.append(other)
+    return team
 
 
 def prefix_of(tenant: str) -> str:

@@ -7,9 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from journeyman.agent import Agent
 from journeyman.errors import JourneymanError
-from journeyman.memory import Memory
 from journeyman.server.catalog import Catalog
 from journeyman.server.keys import Keys
 from journeyman.server.refusals import Refusal
@@ -28,10 +26,6 @@ class Service:
         self.catalog, self.runner, self.journal = catalog, runner, catalog.journal
         self.keys = Keys(self.journal)
         self.is_draining = self.is_closed = False
-        agents = (one for one in catalog.agents.values() if isinstance(one, Agent))
-        self.memories = list(dict.fromkeys(agent.memory for agent in agents if agent.memory))
-        if not catalog.agents and self.journal.path:  # the memory of the command
-            self.memories = [Memory.beside(self.journal)]
         self.erasing = asyncio.Lock()  # two at once keep each other from scrubbing a SQLite file
         self._max_runs = max_runs
         self._entering: dict[str, str] = {}  # each run's tenant
