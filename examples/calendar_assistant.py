@@ -13,7 +13,7 @@ from dateutil.parser import parse
 from pydantic import BaseModel, Field
 
 from journeyman import Agent, Context, step, workflow
-from journeyman.errors import Blocked
+from journeyman.errors import Blocked, StepFailed
 from journeyman.guards import prompt_injection
 from journeyman.patterns import Stopped, by_keywords, by_model, chain, fan_out, route
 from journeyman.tools import Calendar
@@ -32,12 +32,19 @@ def resolve(words: str, now: datetime) -> datetime | Stopped:
     day, times = re.subn(r"(at )?\b\d\d?((:\d\d)? ?[ap]\.?m\b\.?|:\d\d\b)", "", text)
     if times != 1 or not re.fullmatch(r"[ ,]*\w[\w ,]*", day):  # 04/05 can be read two ways
         return unclear
+    if re.search(r"\b[1-6]:\d\d(?! ?[ap]\.?m)", text):  # 2:30 is rarely meant as at night
+        return unclear
+    weekday = re.search(r"\b(mon|tue|wed|thu|fri|sat|sun)", day)
+    if not (weekday or re.search(r"today|tomorrow|\b\d\d?(?!\d)", day)):  # only a month
+        return unclear
     first = now.date() + timedelta(days=bool(re.search(r"\b(next|tomorrow)\b", text)))
     try:
         plain = re.sub(r"\b(next|this|today|tomorrow)\b", "", text)
         start = parse(plain, default=datetime.combine(first, time()))
     except (ValueError, OverflowError):
         return unclear
+    if weekday and weekday[1] != f"{start:%a}".lower():
+        return Stopped(f"{start:%d %B %Y} is a {start:%A}. Which day is meant?")
     return start if start.timestamp() > now.timestamp() else Stopped(f"{start:%c} is in the past.")
 
 
@@ -76,7 +83,10 @@ def calendar_assistant(file: str = "calendar.ics", model=None):
             async def resolve_and_save(event: Event) -> str | Stopped:
                 start = resolve(event.when, now)
                 saved = start and await save(event, start)
-                return saved and f"{await confirm(f'{event.title}. {saved}')}\n[{saved}]"
+                try:
+                    return saved and f"{await confirm(f'{event.title}. {saved}')}\n[{saved}]"
+                except StepFailed:  # after an error, the user would book it again
+                    return saved
 
             return (
                 chain(extract)

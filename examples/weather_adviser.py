@@ -19,7 +19,8 @@ ADVISE = "You advise on what to wear and bring for the weather, in two sentences
 
 def celsius(text: str) -> float:
     """Not a number, which passes no comparison, if the text has no temperature."""
-    if not (found := re.search(r"(?i)(-?\d+(?:[.,]\d+)?) ?°? ?([CF])\b", text.replace("−", "-"))):
+    text = re.sub(r"(?i)[−–]|minus ", "-", text)
+    if not (found := re.search(r"(?i)(?<![\d°CF])(-?\d+(?:[.,]\d+)?) ?°? ?([CF])\b", text)):
         return float("nan")
     degrees = float(found[1].replace(",", "."))
     return degrees if found[2] in "Cc" else (degrees - 32) / 1.8

@@ -10,6 +10,7 @@ from patterns.stand_ins import example, weather, web
 from support import ROOT, chat, journeyman, told
 
 from journeyman import JourneymanError, Price
+from journeyman.errors import ModelError
 from journeyman.patterns import GaveUp, Stopped
 from journeyman.testing import ScriptedModel, call
 
@@ -36,6 +37,8 @@ def by_instructions(**scripts):
         ("Light rain, 9°C", "umbrella"),
         ("clear, −3 °C", "coat"),
         ("Sunny, 95F", "water"),
+        ("minus 35°C", "coat"),
+        ("Cloudy, 10-15°C", "model"),
         ("Thunderstorms", "indoors"),
         ("No rain, 12°C", "model"),
         ("Fog on the train line", "model"),
@@ -110,6 +113,11 @@ async def test_a_malformed_forecast_is_named(server, change, named):
         ("today at 8am", None),
         ("next Tuesday", None),
         ("2pm", None),
+        ("Friday at 2:30", None),
+        ("Friday at 2:30pm", "2031-03-07 14:30"),
+        ("next April at 2pm", None),
+        ("Friday 3 April at 2pm", None),
+        ("Thursday 3rd April at 2pm", "2031-04-03 14:00"),
         ("next week at 2pm", None),
         ("04/05 at 2pm", None),
         ("Friday afternoon at 2pm", None),
@@ -124,13 +132,15 @@ def test_words_become_the_right_time_or_a_question(words, start):
     assert (None if isinstance(found, Stopped) else f"{found:%F %R}") == start
 
 
-def calendar_model(*events, intent="ordinary_request", topic="calendar", confidence=0.9):
+def calendar_model(
+    *events, intent="ordinary_request", topic="calendar", confidence=0.9, confirmations=()
+):
     return by_instructions(
         Adding_an_event=[choice(topic, confidence)] * 2,
         reveal=[choice(intent)] * 2,
         Move_an_existing=[choice("change")],
         Extract=[{"title": "Review", "when": when, "participants": ["Ada"]} for when in events],
-        Confirm=["It is booked.", "It is moved."],
+        Confirm=[*confirmations, "It is booked.", "It is moved."],
     )
 
 
@@ -144,6 +154,12 @@ async def test_the_calendar_assistant_adds_an_event_and_moves_it(tmp_path):
         assert re.fullmatch(rf"It is {said}\.\n\[.*{start}.*", await assist(request, NOW))
         [event] = icalendar.Calendar.from_ical(file.read_bytes()).events
         assert (event["SUMMARY"], f"{event.start:%F %R}") == ("Review", start)
+
+
+async def test_a_booking_is_reported_though_its_confirmation_fails(tmp_path):
+    model = calendar_model("Friday at 2pm", confirmations=[ModelError("down")])
+    assist = example("calendar_assistant").calendar_assistant(str(tmp_path / "my.ics"), model)
+    assert "2031-03-07 14:00" in await assist("Book a review, Friday at 2pm", NOW)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,8 @@ class Brief:
                 scope.note(Listed(source, tuple(tool.name for tool in listed)), show=False)
             else:
                 listed = await tool_set.tools(context)
+            if handoffs := [tool.name for tool in listed if isinstance(tool, Handoff)]:
+                raise UsageError(f"Give {handoffs[0]} to the agent itself, and not in a tool set.")
             add_tools(tools, listed)
         choice = self.settings.tool_choice
         if choice not in (None, "auto", "none", "required", *tools):

@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import json
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
@@ -10,6 +12,7 @@ from journeyman import errors as x
 from journeyman import events as e
 from journeyman import patterns as p
 from journeyman.index import Embedder
+from journeyman.messages import Media
 from journeyman.testing import ScriptedModel, call
 
 
@@ -63,12 +66,29 @@ async def test_a_chain_passes_values_on_until_a_gate_stops_it(both_ways):
     assert prompts(last) == ['{"word":"a","confidence":0.7}']
 
 
-async def test_a_recorded_stage_can_stop_a_chain(both_ways):
+@pytest.mark.parametrize("hint", [int | p.Stopped, Any, int | dict | p.Stopped])
+async def test_a_recorded_stage_can_stop_a_chain(both_ways, hint):
     @step(effect="read")
-    def half(n: int) -> int | p.Stopped:
+    def half(n: int) -> hint:
         return p.Stopped(f"{n} is odd.") if n % 2 else n // 2
 
     assert await both_ways(lambda: p.chain(half).then(half).then(half)(6)) == p.Stopped("3 is odd.")
+
+
+async def test_a_set_reaches_an_agent_in_the_same_order_in_any_process():
+    class Tagged(BaseModel):
+        tags: set[str]
+
+    reader = agent("ok")
+    await p.fan_out([Tagged(tags=set("hgfedcba"))], reader=reader)
+    assert json.loads(prompts(reader)[0]) == [{"tags": [*"abcdefgh"]}]
+
+
+async def test_a_file_reaches_an_agent_alone_or_beside_data():
+    photo, reader = Media("image/png", b"png"), agent("a", "b")
+    await p.map_each(reader, [photo, ({"n": 1}, photo)], limit=1)
+    assert [request.messages[0].media for request in reader.model.requests] == [(photo,)] * 2
+    assert prompts(reader) == ["", '{"n":1}']
 
 
 async def test_taint_passes_along_a_chain_that_is_simply_awaited():
@@ -101,13 +121,16 @@ async def chosen(text, by):
         ("my credit\ncard", "billing"),
         ("我要退款吧", "billing"),
         ("C++ builds, but the app won't refund", "tech"),
+        ("It won\u2019t load", "tech"),
+        ("The cafe\u0301 bill", "billing"),
         ("An apple", "default"),
         ("A refund in the app", "default"),
         ("", "default"),
     ],
 )
 async def test_keywords_match_whole_and_a_tie_takes_the_default(text, name):
-    by = p.by_keywords(billing=["refund*", "credit card", "退款"], tech=["app", "c++"])
+    billing = ["refund*", "credit card", "退款", "café"]
+    by = p.by_keywords(billing=billing, tech=["app", "c++", "won't load"])
     assert await chosen(text, by) == name
 
 
@@ -194,6 +217,32 @@ async def test_typed_answers_are_voted_on_by_a_key():
     assert result.winner == guesses[1]
 
 
+async def test_answers_that_are_not_data_agree_only_if_they_are_equal():
+    with pytest.raises(p.GaveUp, match="1 of 3 votes"):
+        await p.vote("?", lambda _: object(), times=3)
+
+
+async def test_the_results_of_an_incomplete_map_are_in_order(both_ways):
+    second_ended = asyncio.Event()
+
+    @step(effect="read")
+    async def invert(n: int) -> float:
+        if n == 1:
+            await second_ended.wait()
+        return 1 / n
+
+    async def heard(event):
+        if event.done:
+            second_ended.set()
+
+    async def partial():
+        with pytest.raises(p.Incomplete) as raised:
+            await p.map_each(invert, [1, 2, 0], progress=heard)
+        return list(raised.value.results.values())
+
+    assert await both_ways(partial) == [1, 0.5]
+
+
 @pytest.fixture
 def flaky():
     @step(effect="read")
@@ -253,6 +302,8 @@ async def test_odd_inputs_to_a_map():
     assert await p.map_each(str, itertools.islice(itertools.count(), 2)) == ["0", "1"]
     with pytest.raises(x.UsageError, match="not a str"):
         await p.map_each(len, "text")
+    with pytest.raises(x.UsageError, match="key '0'"):  # as JSON gives it back
+        await p.map_each(len, ["text"], done={"0": 4})
     with pytest.raises(ZeroDivisionError):
         await p.map_each(str, [1], progress=lambda _: 1 / 0)
 

@@ -10,7 +10,7 @@ from support import ROOT, of
 from journeyman import Agent, Limits, step, tool, workflow
 from journeyman import errors as x
 from journeyman import events as e
-from journeyman.patterns import Checklist, GaveUp, plan_and_execute
+from journeyman.patterns import Checklist, GaveUp, map_each, plan_and_execute
 from journeyman.testing import ScriptedModel, call
 
 
@@ -202,6 +202,22 @@ async def test_a_checklist_lasts_for_its_conversation_and_a_child_has_its_own():
     assert lists == ["1. (waiting) Saw", "1. (done) Saw"]
     await agent.run("go", conversation="other")
     assert "Saw" not in str(agent.model.requests[-1].messages)
+
+
+async def test_each_agent_of_a_workflow_is_reminded_of_its_own_checklist():
+    def reply(request):
+        goal, *later = (message.text for message in request.messages)
+        return later[-1] if later else call("update_plan", items=[{"goal": goal}])
+
+    agent, goals = Agent(ScriptedModel(reply, repeat=True), tools=[Checklist()]), [*range(70)]
+
+    @workflow
+    async def flow():
+        return await map_each(agent, goals)
+
+    run = await flow.run()
+    assert [text.partition("1. (waiting) ")[2] for text in run.output] == list(map(str, goals))
+    assert len(of(e.ScratchpadSaved, run.events)[-1].value["by_agent"]) == 64
 
 
 @pytest.mark.heavy

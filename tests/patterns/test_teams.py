@@ -80,6 +80,15 @@ async def test_endless_handoffs_stop():
     assert "transferred 8 times" in told(desk.model)[-1]
 
 
+async def test_a_handoff_in_a_tool_set_is_refused():
+    class Transfers:
+        async def tools(self, context):
+            return [handoff(Agent(ScriptedModel(), name="billing"))]
+
+    with pytest.raises(x.UsageError, match="transfer_to_billing to the agent itself"):
+        await Agent(ScriptedModel(), tools=[Transfers()])("go")
+
+
 async def test_members_of_a_team_need_names_of_their_own():
     with pytest.raises(x.UsageError, match="needs a name"):
         handoff(Agent(ScriptedModel()))

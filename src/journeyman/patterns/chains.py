@@ -1,7 +1,7 @@
 """Stages in a row, any of which may stop the rest."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from journeyman.patterns.workers import Check, Worker, in_one_run, objection, work
@@ -16,6 +16,7 @@ class Stopped:
     """A stage returns this to end its chain, whose result it then is. It is false."""
 
     reason: str
+    stopped: Literal[True] = field(default=True, init=False, repr=False)  # marks its JSON form
 
     def __bool__(self) -> Literal[False]:
         return False
@@ -44,8 +45,11 @@ class Chain(Generic[In, Out]):
         async def run() -> Any:
             passed: Any = value
             for stage in self._stages:
-                if isinstance(passed := await work(stage, passed), Stopped):
-                    break
+                match passed := await work(stage, passed):
+                    case Stopped():
+                        break
+                    case {"stopped": True, "reason": str(reason)} if len(passed) == 2:
+                        return Stopped(reason)  # from a step whose type hint does not name it
             return passed
 
         return await in_one_run("chain", run)  # type: ignore[no-any-return]

@@ -12,6 +12,7 @@ from journeyman.scope import active
 from journeyman.toolkit import Tool
 
 MAX_ITEMS = 50
+MAX_CHILDREN = 64  # every change saves all lists, so those of earlier children are dropped
 
 
 class Todo(BaseModel):
@@ -20,7 +21,7 @@ class Todo(BaseModel):
 
 
 class _Checklists(BaseModel):
-    by_scope: dict[str, list[Todo]] = {}  # child agents share the conversation's scratchpads
+    by_agent: dict[str, list[Todo]] = {}  # child agents share the conversation's scratchpads
 
 
 class Checklist:
@@ -36,7 +37,7 @@ class Checklist:
         return [self._tool]
 
     async def reminder(self, context: Context, messages: Sequence[Message]) -> str | None:
-        items = context.scratchpad(_Checklists).by_scope.get(_agent_of(context))
+        items = context.scratchpad(_Checklists).by_agent.get(_agent_at(context.scope, context))
         lines = [f"{n}. ({item.status}) {item.goal}" for n, item in enumerate(items or (), 1)]
         return "\n".join(["[Your plan]", *lines]) if lines else None
 
@@ -49,12 +50,16 @@ async def update_plan(
     Args:
         items: The whole list, in order. It replaces the last one.
     """
-    context.scratchpad(_Checklists).by_scope[_agent_of(context)] = items
+    lists = context.scratchpad(_Checklists).by_agent
+    lists[_agent_at(context.scope.rpartition("/")[0], context)] = items
+    for agent in list(filter(None, lists))[:-MAX_CHILDREN]:
+        del lists[agent]
     if (call := active()) and call.runner:
         tasks = (e.Task(str(n), item.goal, (), item.status) for n, item in enumerate(items, 1))
         call.runner.scope.note(e.Planned(tuple(tasks)))
     return f"{sum(item.status == 'done' for item in items)} of {len(items)} done."
 
 
-def _agent_of(context: Context) -> str:
-    return context.scope.rpartition("/")[0]
+def _agent_at(scope: str, context: Context) -> str:
+    """Only the outermost agent lasts beyond a run. The next run may use a child's scope again."""
+    return scope and f"{context.run_id}/{scope}"

@@ -1,13 +1,12 @@
 """Many workers on one input, or one worker on many."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from journeyman import events as e
-from journeyman import steps
 from journeyman.branches import parallel
+from journeyman.context import settled
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.patterns.workers import GaveUp, Worker, at_least, work
 from journeyman.scope import active
@@ -20,13 +19,14 @@ class Incomplete(JourneymanError):
     """Some inputs of a map failed. `results` and `errors` are keyed by the input's position."""
 
     def __init__(self, results: dict[int, Any], errors: dict[int, Exception]) -> None:
-        first, error = next(iter(errors.items()))
+        # By position, since a replay ends its branches in another order.
+        self.results, self.errors = dict(sorted(results.items())), dict(sorted(errors.items()))
+        first, error = next(iter(self.errors.items()))
         super().__init__(
             f"{len(errors):,} of {len(errors) + len(results):,} inputs failed, the first at "
             f"position {first} ({type(error).__name__}: {error}). To do only those again, resume "
             "the workflow, or pass this error's results as `done`."
         )
-        self.results, self.errors = results, errors
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ async def vote(
     *voters: Worker[A, B],
     times: int = 1,
     needed: int | None = None,
-    key: Callable[[B], Hashable] | None = None,
+    key: Callable[[B], object] | None = None,
 ) -> Vote[B]:
     """Ask each voter `times` times. Raises `GaveUp` on a tie, or short of `needed` votes.
 
@@ -77,19 +77,19 @@ async def vote(
     answers = [one for one in cast if not isinstance(one, Exception)]
     errors = [one for one in cast if isinstance(one, Exception)]
     keys = list(map(key or _plain, answers))
-    ranked = Counter(keys).most_common(2)
-    most, second = [*(count for _, count in ranked), 0, 0][:2]
-    if most >= needed and most > second:
-        return Vote(answers[keys.index(ranked[0][0])], most, ballots)
+    agreeing = [keys.count(one) for one in keys]
+    most = max(agreeing, default=0)
+    if most >= needed and agreeing.count(most) == most:  # more would be those of a second leader
+        return Vote(answers[agreeing.index(most)], most, ballots)
     why = "it is a tie" if most >= needed else f"{needed} are needed"
     failed = f" {len(errors)} failed, the first with: {errors[0]}" if errors else ""
     raise GaveUp(f"The leading answer has {most} of {ballots} votes, but {why}.{failed}", cast)
 
 
-def _plain(answer: object) -> Hashable:
+def _plain(answer: object) -> object:
     if isinstance(answer, str):
         return " ".join(answer.casefold().split()).removesuffix(".")
-    return answer if isinstance(answer, int | float) else steps.as_json(answer)
+    return answer
 
 
 @overload
@@ -136,15 +136,17 @@ async def map_each(
     items, results, scope = list(inputs), dict(done or {}), active()
     missing = [number for number in range(len(items)) if number not in results]
     total, errors = len(items), dict[int, Exception]()
+    if odd := [key for key in results if key not in range(total)]:
+        raise UsageError(f"done has the key {odd[0]!r}, which is no input's position, as an int.")
 
-    def report() -> None:
+    async def report() -> None:
         count = len(results) + len(errors)
         if count * 100 // total > (count - 1) * 100 // total:  # at each whole percent
             event = e.Progressed(len(results), len(errors), total)
             if scope:
                 scope.show(event)
             if progress:
-                progress(event)
+                await settled(progress(event))
 
     async def branch(number: int, item: A) -> None:
         try:
@@ -154,7 +156,7 @@ async def map_each(
             raise  # so that the failure is not recorded as one that was dealt with
         finally:
             if number in results or number in errors:
-                report()
+                await report()
 
     try:
         await parallel(*(branch(n, items[n]) for n in missing), limit=limit)
@@ -162,5 +164,5 @@ async def map_each(
         if error not in errors.values() or (scope and scope.driver.fatal):
             raise
         if not keep_errors:
-            raise Incomplete(results, dict(sorted(errors.items()))) from error
+            raise Incomplete(results, errors) from error
     return [errors[n] if n in errors else results[n] for n in range(total)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -58,7 +59,7 @@ def by_keywords(
     }
 
     def choose(text: str) -> str | None:
-        text = text.casefold()
+        text = _folded(text)
         found = {name: sum(bool(p.search(text)) for p in own) for name, own in patterns.items()}
         best = [name for name, count in found.items() if count == max(*found.values(), threshold)]
         return best[0] if len(best) == 1 else None
@@ -66,10 +67,15 @@ def by_keywords(
     return choose
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+
+
 def _whole_words(phrase: str) -> re.Pattern[str]:
+    phrase = _folded(phrase)
     # Only letters of scripts that put spaces between words can go on a word.
     letter = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
-    words = r"\s+".join(map(re.escape, phrase.casefold().removesuffix("*").split()))
+    words = r"\s+".join(map(re.escape, phrase.removesuffix("*").split()))
     start = f"(?<!{letter})" if re.match(letter, phrase) else ""
     end = f"(?!{letter})" if re.match(letter, phrase[-1]) else ""
     return re.compile(start + words + end)

@@ -2,7 +2,10 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
 
 from journeyman import events as e
 from journeyman import steps
@@ -18,6 +21,7 @@ from journeyman.workflows import Workflow
 A = TypeVar("A")
 B = TypeVar("B")
 B_co = TypeVar("B_co", covariant=True)
+_ANY = TypeAdapter[Any](Any)
 
 
 class AnyAgent(Protocol[B_co]):
@@ -46,15 +50,28 @@ async def work(worker: Worker[A, B], value: A) -> B:
     """An agent gets data as JSON, and a function that may block gets a thread."""
     function: Callable[..., Any] = worker
     if isinstance(worker, Agent):
-        has_files = isinstance(value, list | tuple) and any(isinstance(x, Media) for x in value)
-        return await worker(value if has_files else as_text(value))  # type: ignore[arg-type,no-any-return]
+        parts = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(part, Media) for part in parts):
+            return await function([x if isinstance(x, Media) else as_text(x) for x in parts])  # type: ignore[no-any-return]
+        return await function(as_text(value))  # type: ignore[no-any-return]
     if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
         return await function(value)  # type: ignore[no-any-return]
     return await settled(await in_thread(function, value))  # type: ignore[no-any-return]
 
 
 def as_text(value: object) -> str:
+    """The same text in any process, or else a resume would find that a prompt has changed."""
+    with suppress(TypeError, ValueError, RecursionError):  # it has no plain form
+        value = _sets_sorted(_ANY.dump_python(value, by_alias=True, warnings=False))
     return render(value)[0]
+
+
+def _sets_sorted(data: object) -> object:
+    if isinstance(data, dict):
+        return {key: _sets_sorted(item) for key, item in data.items()}
+    if isinstance(data, set | frozenset):
+        return sorted(map(_sets_sorted, data), key=steps.as_json)
+    return list(map(_sets_sorted, data)) if isinstance(data, list | tuple) else data
 
 
 async def objection(check: Check[A], value: A) -> str | None:
