@@ -18,11 +18,12 @@ def planner(request):
 class Life(crashes.Life):
     def workflow(self):
         pay, clerk = step(self.tool("write")), self.agent("clerk", [[], ["approved", "read"]])
-        desk = self.agent("desk", [["write", "transfer_to_clerk"]], [handoff(clerk)])
+        kinds = {"a": "write", "d": "approved"}  # in the second plan, "write" would need approval
 
         async def worker(prompt):
             name = re.search("its result: (.)", prompt)[1]
-            if name in "ad":
+            if name in kinds:
+                desk = self.agent("desk", [[kinds[name], "transfer_to_clerk"]], [handoff(clerk)])
                 return " ".join(re.findall("[0-9a-f]{32}", await desk("go")))
             return "FAILED" if name == "x" else " ".join(await map_each(lambda _: pay(), [1, 1]))
 

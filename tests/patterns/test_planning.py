@@ -137,6 +137,18 @@ async def test_a_new_plan_cannot_repeat_a_failed_tasks_write_unasked(journal):
     assert "It had called pay" in model.requests[1].messages[0].text
 
 
+async def test_a_new_plan_cannot_repeat_a_finished_tasks_write_unasked(journal):
+    booked = []
+    book = tool(lambda: booked.append(1), name="book")
+    worker = Agent(ScriptedModel(call("book"), "Booked.", repeat=True), tools=[book])
+    model = ScriptedModel(plan("a"), "dear", plan("b"), "cheap")
+    flow = planned(worker, model, journal, check=lambda answer: answer == "cheap")
+    run = await flow.run()
+    assert (booked, [pending.tool for pending in run.pending]) == ([1], ["book"])
+    await journal.approve(run.pending[0].id)
+    assert ((await flow.resume(run.id)).output, booked) == (["cheap", "a", "b"], [1, 1])
+
+
 async def test_a_write_that_was_refused_may_be_tried_in_a_new_plan():
     def book(hotel: str):
         if hotel == "Ritz":

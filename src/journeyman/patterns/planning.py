@@ -118,7 +118,7 @@ class _Project:
         self.done: dict[str, Task] = {}
         self.results: dict[str, str] = {}
         self.setbacks: list[str] = []
-        self.half_done: list[e.TaskChanged] = []
+        self.ended: dict[str, tuple[e.TaskStatus, str, Scope]] = {}  # the last plan's tasks
         self.room = asyncio.Semaphore(limit)
         kind: Any = Task
         if len(team) > 1:
@@ -149,8 +149,9 @@ class _Project:
                 e.Task(t.name, t.goal, tuple(t.needs), "done" if t.name in self.done else "waiting")
                 for t in plan.tasks
             ]
-            for event in self.half_done:  # from here on, a repeat of their writes needs approval
-                self.scope.note(event)
+            for name, (status, detail, scope) in self.ended.items():
+                if wrote := _writes(scope):  # a new task may repeat them, so they need approval
+                    self.scope.note(e.TaskChanged(name, status, detail, wrote), show=False)
             self.scope.note(e.Planned(tuple(shown), "".join(self.setbacks[-1:])))
             return plan.model_dump()["tasks"]
 
@@ -180,35 +181,36 @@ class _Project:
 
     async def execute(self, tasks: list[Task]) -> str:
         """Do all that can be done. Gives what went wrong."""
-        ended, earlier = {task.name: asyncio.Event() for task in tasks}, list(self.done)
-        failures: dict[str, e.TaskChanged] = {}
+        over, earlier = {task.name: asyncio.Event() for task in tasks}, list(self.done)
+        failures: dict[str, str] = {}
+        self.ended = {}
 
         async def branch(task: Task) -> None:
             try:
-                for name in ended.keys() & task.needs:
-                    await ended[name].wait()
+                for name in over.keys() & task.needs:
+                    await over[name].wait()
                 if all(name in self.done for name in task.needs):  # or one failed, or is paused
                     async with self.room:
                         self.results[task.name] = await self.perform(task)
                     self.done[task.name] = task
+                    self.ended[task.name] = "done", self.results[task.name][:200], _here()
             except StepFailed as error:
                 why = _cause(error)
                 if wrote := _writes(_here()):
                     why += f" (It had called {', '.join(wrote)}.)"
-                failures[task.name] = e.TaskChanged(task.name, "failed", why, wrote)
+                failures[task.name] = f"Task {task.name} ({task.goal}) failed: {why}"
+                self.ended[task.name] = "failed", why, _here()
                 raise  # or the failure would be recorded, and a resume could not try again
             finally:
-                ended[task.name].set()
+                over[task.name].set()
 
         with suppress(StepFailed):
             await parallel(*map(branch, tasks), limit=self.max_tasks)
         # Later prompts must not depend on the order in which the tasks ended.
-        order = [name for name in [*earlier, *ended] if name in self.done]
+        order = [name for name in [*earlier, *over] if name in self.done]
         self.done = {name: self.done[name] for name in order}
         self.results = {name: self.results[name] for name in order}
-        failed = [(task, failures[task.name]) for task in tasks if task.name in failures]
-        self.half_done = [event for _, event in failed if event.wrote]
-        return "\n".join(f"Task {t.name} ({t.goal}) failed: {event.detail}" for t, event in failed)
+        return "\n".join(failures[name] for name in over if name in failures)
 
     async def perform(self, task: Task) -> str:
         worker = self.team[getattr(task, "worker", next(iter(self.team)))]
