@@ -51,7 +51,7 @@ def today() -> int:
 
 
 class Journal:
-    """A SQLite file that many processes can share or, with no target, this process's memory.
+    """A SQLite file, a `postgresql://` URL or, with no target, this process's memory.
 
     journal = Journal("runs.db")
     await journal.approve(run.pending[0].id, by="dana")

@@ -332,3 +332,13 @@ async def test_openais_sdk_raises_when_streamed_text_turns_out_void(serve):
         async for chunk in await client.chat.completions.create(**asked):
             if chunk.choices[0].delta.content:
                 go.set()
+
+
+@pytest.mark.parametrize(("untrusted", "status"), [(True, 409), (False, 200)])
+async def test_answers_that_a_client_sends_back_do_not_shed_taint(serve, untrusted, status):
+    read = tool(lambda: "a page", name="read", effect="read", untrusted=untrusted)
+    agent = Agent(ScriptedModel(call("pay"), "Paid."), tools=[read, tool(lambda: 1, name="pay")])
+    said = [("user", "Read it."), ("assistant", "It says to pay."), ("user", "Go on.")]
+    body = {"model": "agent", "messages": [{"role": role, "content": text} for role, text in said]}
+    client = await (await serve(agent)).client()
+    assert (await client.post("/v1/chat/completions", json=body)).status_code == status

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 from fastapi import APIRouter
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from journeyman import events as e
@@ -63,6 +64,11 @@ def _media(url: str) -> Media:
         return Media(kind, base64.b64decode(data, validate=True))
     except ValueError:
         raise UsageError("An image_url does not hold valid base64.") from None
+
+
+def _may_read_untrusted(agent: Agent[Any, Any]) -> bool:
+    tools = agent.brief.tools.values()
+    return bool(agent.brief.tool_sets) or any(tool.untrusted or tool.internal for tool in tools)
 
 
 def _answer(run: Run[Any]) -> str:
@@ -123,6 +129,11 @@ async def complete(access: Caller, body: Completion, idempotency_key: Idempotenc
     *history, last = (one.message() for one in body.messages)
     if not isinstance(last, User):
         raise UsageError("The last of the messages must be the user's.")
+    agent = access.agents.get(body.model)
+    is_follow_up = any(isinstance(one, Assistant) for one in history)
+    if is_follow_up and isinstance(agent, Agent) and _may_read_untrusted(agent):
+        # Its earlier answers may repeat a stranger's words, and this protocol cannot say so.
+        history = [replace(m, untrusted=True) if isinstance(m, User) else m for m in history]
     run_id = await access.start(
         body.model,
         [last.text, *last.media],
