@@ -4,6 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint format pins
 
 demo: .venv/.demo
+	$(BIN)/python examples/demo.py
+	@echo
 	$(BIN)/python examples/ask_documents.py
 
 test: .venv/.dev
@@ -29,7 +31,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[all]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[local,knowledge]'
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
