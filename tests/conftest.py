@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import settings
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the processes that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in filter(PROVIDER_VARIABLE.fullmatch, list(os.environ)):
         del os.environ[name]
 

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextvars
+import inspect
 import os
 import queue
 import threading
@@ -24,6 +25,8 @@ def deliver(future: "asyncio.Future[Any]", value: Any, error: BaseException | No
 
     def settle() -> None:
         if future.done():
+            if inspect.iscoroutine(value):  # or it would warn that it was never awaited
+                value.close()
             return
         if error is None:
             future.set_result(value)
