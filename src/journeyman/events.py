@@ -207,8 +207,8 @@ class Planned(Recorded):
 
 
 class TaskChanged(Recorded):
-    """`detail` is a goal, the start of a result, or an error. `wrote` names the tools that had
-    changed something by the time that the task failed."""
+    """`detail` is a goal, the start of a result, or an error. `wrote` names the task's writes, in a
+    second event that comes before a new plan."""
 
     name: str
     status: TaskStatus
