@@ -264,3 +264,26 @@ def test_arguments_that_were_cut_are_never_a_call(arguments, point):
     text = json.dumps(arguments)
     assert parse_call("id", "pay", text).arguments == arguments
     assert parse_call("id", "pay", text[: 1 + point % (len(text) - 1)]).malformed is not None
+
+
+@pytest.mark.parametrize(
+    ("reason", "error"),
+    [
+        ("sensitive", x.Refused),
+        ("content_filter: PROHIBITED_CONTENT", x.Refused),
+        ("model_context_window_exceeded", x.InvalidOutput),
+        ("network_error", x.Unavailable),
+        ("cancelled", x.Unavailable),
+        ("tool_calls", x.Unavailable),
+    ],
+)
+async def test_a_reply_that_a_server_ends_in_its_own_words_is_no_success(server, reason, error):
+    server.default = chat("The total is 12", finish=reason)
+    with pytest.raises(error):
+        await agent_for(server, retries=0).run("hi")
+
+
+async def test_a_key_in_a_header_is_masked_too(server):
+    server.reply(Response({"error": "Bad key header-key-0123"}, 401))
+    with pytest.raises(x.BadKey, match=r"Bad key \[secret\]"):
+        await agent_for(server, headers={"api-key": "header-key-0123"}).run("hi")

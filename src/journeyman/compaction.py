@@ -45,15 +45,18 @@ class Compactor:
         self._estimate = 0, 0  # for so many messages, so many tokens
 
     def window(self, call: ModelCall, size: int = 0) -> int | None:
+        if not (call.model.window or self._limits.context or self._state.windows or size > LARGE):
+            return None
         learnt = self._state.windows.get(call.model.id)
         known = call.model.window or (prices.window(call.model.id) if size > LARGE else None)
         return min(filter(None, (self._limits.context, learnt, known)), default=None)
 
     def result_chars(self, call: ModelCall) -> int | None:
         """How much of a result the model is shown, which a small window lowers."""
-        window = self.window(call)
-        share = window and int(window * RECENT * BYTES_PER_TOKEN)
-        return min(filter(None, (self._limits.result_chars, share)), default=None)
+        most = self._limits.result_chars
+        if not (window := self.window(call)):
+            return most
+        return min(most or window * BYTES_PER_TOKEN, int(window * RECENT * BYTES_PER_TOKEN))
 
     def _size(self, call: ModelCall) -> int:
         """What the provider last counted, and an estimate of what came since."""

@@ -51,7 +51,7 @@ async def execute(
     scope: Scope, inner: Scope, call: ToolCall, invoke: Callable[[], Awaitable[Any]]
 ) -> Any:
     """Run the function of a tool or a step. A write that ends in doubt pauses the run."""
-    tool, stand_in, task = call.tool, intercept.get(), asyncio.current_task()
+    tool, stand_in = call.tool, intercept.get()
     inner.untrusted = f"the result of {tool.name}" if tool.untrusted else None
     try:
         async with asyncio.timeout(tool.timeout) as timer:
@@ -61,6 +61,7 @@ async def execute(
             reason = _doubt(tool.name, "was interrupted")
             scope.ask_anew(call.id, "unknown_outcome", reason, tool.name, call.arguments)
             scope.driver.cut.append(inner.path)
+        task = asyncio.current_task()
         if task and not task.cancelling():  # something that it awaited was cancelled, not the run
             raise ToolError(f"{tool.name} was cancelled.") from None
         raise

@@ -134,7 +134,7 @@ class _Loop:
         if state.long_results:
             self.offer_paging()
         await scope.driver.flush()
-        return replace(self.call, messages=state.messages[:])
+        return self.call.about(state.messages[:])
 
     async def ask_model(self, call: ModelCall) -> None:
         scope, state, brief = self.scope, self.state, self.brief

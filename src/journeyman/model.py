@@ -87,6 +87,11 @@ class ModelCall:
     context: Context = field(default_factory=lambda: Context(None))
     memo: dict[Hashable, Any] = field(default_factory=dict, repr=False)  # lasts for the run
 
+    def about(self, messages: Sequence[Message]) -> "ModelCall":
+        """As `dataclasses.replace(call, messages=...)`, which is slow for every step."""
+        asked = self.instructions, self.tools, self.output, self.settings
+        return ModelCall(self.model, messages, *asked, self.listener, self.context, self.memo)
+
     def each_once(self, encode: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """`encode` applied to each item, reusing the results of this run's last request.
 
@@ -146,7 +151,8 @@ def parse_call(id: str, name: str, arguments: object) -> Call:
                 value = msgspec.json.decode(value) if value.strip() else None
     except (ValueError, RecursionError):
         value = ...
-    if value is None or (isinstance(value, dict) and not _too_deep(value, MAX_DEPTH)):
+    is_flat = isinstance(arguments, str) and len(arguments) < 2 * MAX_DEPTH
+    if value is None or (isinstance(value, dict) and (is_flat or not _too_deep(value, MAX_DEPTH))):
         return Call(id, name, value or {})
     return Call(id, name, malformed=str(arguments)[:500])
 

@@ -77,7 +77,7 @@ def scrub(value: T) -> T:
     live = list(_live.values())
     try:
         data = msgspec.json.encode(value)
-        if not any(needle in data for forms in live for needle in forms.values()):
+        if not live or not any(needle in data for forms in live for needle in forms.values()):
             return value
     except UnicodeEncodeError:
         pass

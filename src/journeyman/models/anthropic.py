@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from journeyman.errors import ContextOverflow, UsageError
-from journeyman.messages import Assistant, Json, Media, Stop, ToolResult, Usage
+from journeyman.messages import Assistant, Json, Media, ToolResult, Usage
 from journeyman.model import Listener, ModelCall, Reply, parse_call
 from journeyman.models import schemas, wire
 from journeyman.models.failures import BadCall, failure, half_a_reply
@@ -221,7 +221,6 @@ class _Event(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Event).decode
-_STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "length", "refusal": "refusal"}
 
 
 class MessagesDecoder:
@@ -297,14 +296,14 @@ class MessagesDecoder:
             self._parts.add("other", "", block | {"input": call.arguments} if written else block)
 
     def reply(self) -> Reply:
-        stop = _STOPS.get(self._stop or "", "end")
+        stop = wire.stop_of(self._stop or "")
         if self._stop == "model_context_window_exceeded":
             raise ContextOverflow(
                 f"The reply of {self._model} ran past its context window.", billed=True
             )
         if self._stop == "schema_enforcement_failed":
             raise BadCall(f"The reply of {self._model} did not fit its schema.", billed=True)
-        if not self._ended or (self._inputs and stop == "end"):
+        if not (stop and self._ended) or (self._inputs and stop == "end"):
             raise half_a_reply(self._model)
         usage = self._usage
         cached = count(usage, "cache_read_input_tokens")

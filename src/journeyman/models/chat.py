@@ -31,6 +31,8 @@ class OpenAIChat(RemoteModel):
         "the older name max_tokens": r"use .max_completion_tokens",
     }
 
+    _tools: tuple[list[ToolSpec], Raw] = ([], Raw(b"[]"))
+
     def url(self, stream: bool) -> str:
         return f"{self.base_url}/chat/completions"
 
@@ -48,7 +50,12 @@ class OpenAIChat(RemoteModel):
             if not (self.official and is_union(call.output)):
                 body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if call.tools:
-            body["tools"] = call.each_once(function_tool, call.tools)
+            if (encoded := self._tools)[0] != call.tools:  # they are the same for many runs
+                self._tools = encoded = (
+                    list(call.tools),
+                    Raw(encode([*map(function_tool, call.tools)])),
+                )
+            body["tools"] = encoded[1]
             if choice := settings.tool_choice:
                 named = {"type": "function", "function": {"name": choice}}
                 body["tool_choice"] = choice if choice in ("auto", "none", "required") else named

@@ -5,17 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from journeyman.messages import Assistant, Call, Json, Opaque, Stop, Usage
+from journeyman.messages import Assistant, Call, Json, Opaque, Usage
 from journeyman.model import Listener, Reply, parse_call
 from journeyman.models.failures import failure, half_a_reply
 from journeyman.models.thinking import TextSorter
-from journeyman.models.wire import count
-
-_STOPS: dict[str, Stop] = {
-    **dict.fromkeys(("length", "max_tokens", "model_length", "max_output_tokens"), "length"),
-    **dict.fromkeys(("content_filter", "safety", "refusal", "recitation"), "refusal"),
-}
-_BROKEN = ("error", "abort", "insufficient_system_resource")
+from journeyman.models.wire import count, stop_of
 
 
 class _Function(Struct, gc=False):
@@ -218,15 +212,16 @@ class ChatDecoder:
             self._listener.call(draft.call())
 
     def reply(self) -> Reply:
-        if self._finish in _BROKEN or not (self._ended or self._finish):
+        stop, found = stop_of(self._finish or ""), self._calls.finish()
+        lost_calls = self._finish == "tool_calls" and not found
+        if not stop or lost_calls or not (self._ended or self._finish):
             raise half_a_reply(self._model, self._finish)
         text, reasoning = self._text.finish()
-        found = self._calls.finish()
         if any(extra for _, extra in found):
             self._kept["calls"] = [extra for _, extra in found]
         opaque = Opaque(self._model, self._kept) if self._kept else None
         message = Assistant(text, tuple(call for call, _ in found), reasoning, opaque)
-        stop = "refusal" if self._refused else _STOPS.get(self._finish or "", "end")
+        stop = "refusal" if self._refused else stop
         # OpenRouter says what it charged, which with the user's own key is only its fee.
         cost = None if self._usage.get("is_byok", True) else self._usage.get("cost")
         usd = float(cost) if isinstance(cost, int | float) and cost >= 0 else None

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any, ClassVar, Protocol
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 from pydantic import SecretStr
@@ -111,6 +112,13 @@ class RemoteModel(Model):
         self.base_url = self.complete_url(base_url.strip().rstrip("/"))
         self.official = self.base_url == self.default_url and not self.self_hosted
         self._key = secrets.api_key(api_key) if api_key else None
+        url = urlsplit(self.base_url)
+        named = [*(headers or {}).items(), *parse_qsl(url.query), ("password", url.password or "")]
+        self._other_keys = [  # kept, so that they stay masked
+            secrets.api_key(value.split()[-1])
+            for label, value in named
+            if value.strip() and re.search(r"(?i)key|auth|token|secret|password|cookie", label)
+        ]
         key = self._key.get_secret_value() if self._key else None
         self._headers = {**ambient, **self.headers(key), **headers}
         self._endpoint = partial(

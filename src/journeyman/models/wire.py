@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,7 +14,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from journeyman.errors import UsageError
-from journeyman.messages import Assistant, Json, Media, Message, ToolResult, User
+from journeyman.messages import Assistant, Json, Media, Message, Stop, ToolResult, User
 from journeyman.model import ModelCall
 
 T = TypeVar("T")
@@ -115,6 +116,17 @@ def size_of(message: Message) -> int:
     if isinstance(message, Assistant):
         return len(encode([message.text, message.reasoning, message.calls]))
     return len(message.text.encode()) + 6000 * len(message.media)
+
+
+@lru_cache(maxsize=64)
+def stop_of(reason: str) -> Stop | None:
+    """What a server's word for the end of a reply means, or `None` if the reply broke off."""
+    if re.search(r"length|max_|limit|window|trunc|pause", reason):
+        return "length"
+    if re.search(r"filter|safety|refus|recit|sensitive|prohibit|block|guard|moderat", reason):
+        return "refusal"
+    broke = re.search(r"error|abort|cancel|insufficient|fail|time_?out|interrupt|malformed", reason)
+    return None if broke else "end"
 
 
 def count(source: object, name: str) -> int:
