@@ -25,6 +25,14 @@ from journeyman.server.keys import RIGHTS, Keys, Right
 from journeyman.server.service import DRAIN_SECONDS, MAX_RUNS
 from journeyman.store import Period
 
+drain_option = click.option(
+    "--drain",
+    default=DRAIN_SECONDS,
+    type=click.FloatRange(0),
+    show_default=True,
+    help="Seconds that runs get to end after SIGTERM.",
+)
+
 
 def served_options(command: Any) -> Any:
     for option in (
@@ -60,13 +68,7 @@ def load_served(
 @click.option("--host", default="127.0.0.1", show_default=True)
 @click.option("--port", default=8000, type=click.IntRange(0, 65535), show_default=True)
 @click.option("--max-runs", default=MAX_RUNS, type=click.IntRange(1), show_default=True)
-@click.option(
-    "--drain",
-    default=DRAIN_SECONDS,
-    type=click.FloatRange(0),
-    show_default=True,
-    help="Seconds that runs get to end after SIGTERM.",
-)
+@drain_option
 @click.option("--temporal", metavar="ADDRESS", help="Hand runs to workers through Temporal.")
 def serve(
     host: str, port: int, max_runs: int, drain: float, temporal: str | None, **choice: Any

@@ -8,23 +8,16 @@ from typing import Any
 
 import click
 
-from journeyman.cli.serving import load_served, served_options
+from journeyman.cli.serving import drain_option, load_served, served_options
 from journeyman.cli.terminal import say
 from journeyman.errors import UsageError
-from journeyman.server.service import DRAIN_SECONDS
 
 
 @click.command()
 @served_options
 @click.option("--temporal", metavar="ADDRESS", required=True, help="Such as localhost:7233.")
 @click.option("--max-runs", default=200, type=click.IntRange(1), show_default=True)
-@click.option(
-    "--drain",
-    default=DRAIN_SECONDS,
-    type=click.FloatRange(0),
-    show_default=True,
-    help="Seconds that runs get to end after SIGTERM.",
-)
+@drain_option
 def worker(temporal: str, max_runs: int, drain: float, **choice: Any) -> None:
     """Drive runs that servers hand to Temporal. Give it the same agents and journal as them."""
     from journeyman.cluster import work
