@@ -11,7 +11,7 @@ from journeyman import Agent
 from journeyman.errors import ToolError
 from journeyman.testing import ScriptedModel, call
 from journeyman.tools import Web, fetch_url, response_time
-from journeyman.tools.public_web import is_public
+from journeyman.tools.web.public import is_public
 
 HTML = {"Content-Type": "text/html"}
 TEXT = {"Content-Type": "text/plain"}

@@ -7,8 +7,8 @@ from journeyman import Agent, tools
 from journeyman.errors import ToolError, UsageError
 from journeyman.testing import ScriptedModel, call
 from journeyman.tools import ExchangeRates, Stocks, Weather, WebSearch, Wikipedia
-from journeyman.tools import search as search_module
-from journeyman.tools import weather_reports as weather_module
+from journeyman.tools.web import search as search_module
+from journeyman.tools.web import weather as weather_module
 
 KEY = "k3y-0123456789"
 PARIS = {"name": "Paris", "latitude": 48.85, "longitude": 2.35, "country": "France"}

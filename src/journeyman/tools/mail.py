@@ -17,8 +17,8 @@ from journeyman.context import Context
 from journeyman.errors import ToolError, UsageError
 from journeyman.threads import in_thread
 from journeyman.tools.addresses import mailbox
-from journeyman.tools.service import THIS_MACHINE
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.service import THIS_MACHINE
 
 MAX_RECIPIENTS, MAX_CHARACTERS = 50, 1_000_000
 

@@ -4,8 +4,8 @@ import os
 import re
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.tools.service import USER_AGENT, Service, explanation
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.service import USER_AGENT, Service, explanation
 
 _LANGUAGE = re.compile(r"simple|[a-z]{2,3}(-[a-z]{1,9}){0,2}")
 

@@ -7,8 +7,8 @@ from journeyman.context import Context
 from journeyman.errors import UsageError
 from journeyman.messages import Media
 from journeyman.toolkit import Tool
-from journeyman.tools.sandbox_limits import Caps
-from journeyman.tools.sandbox_monty import DIALECT, Program
+from journeyman.tools.sandbox.limits import Caps
+from journeyman.tools.sandbox.monty import DIALECT, Program
 
 _ABOUT = (
     "Run a Python program, and get what it prints and the value of its last line. "
@@ -74,7 +74,7 @@ def _monty(caps: Caps) -> Tool:
 
 
 def _cpython(caps: Caps, folder: str | PathLike[str], overwrite: bool, untrusted: bool) -> Tool:
-    from journeyman.tools.sandbox_cpython import Jail
+    from journeyman.tools.sandbox.jail import Jail
 
     jail = Jail(folder, caps, overwrite)
 

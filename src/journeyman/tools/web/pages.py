@@ -9,9 +9,9 @@ from urllib.parse import urljoin
 
 from journeyman.errors import ToolError, needs_extra
 from journeyman.threads import in_thread
-from journeyman.tools.public_web import LeftAllowedHosts, PublicWeb, web_address
-from journeyman.tools.service import read_body, refused
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.public import LeftAllowedHosts, PublicWeb, web_address
+from journeyman.tools.web.service import read_body, refused
 
 MAX_HTML_BYTES, MAX_TAGS = 5 << 20, 300_000
 PAGE_CHARACTERS, KEPT, KEPT_SECONDS = 20_000, 8, 600

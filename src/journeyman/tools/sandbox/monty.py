@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from journeyman.errors import needs_extra
-from journeyman.tools.sandbox_limits import SILENT, Caps, check_length, failure
+from journeyman.tools.sandbox.limits import SILENT, Caps, check_length, failure
 
 if TYPE_CHECKING:
     import pydantic_monty as monty

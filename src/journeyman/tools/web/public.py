@@ -11,7 +11,7 @@ import aiohttp
 from yarl import URL
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.tools.service import USER_AGENT, reaching
+from journeyman.tools.web.service import USER_AGENT, reaching
 
 MAX_REDIRECTS = 10
 _NAT64, _GLOBAL_V6 = ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("2000::/3")

@@ -8,9 +8,9 @@ from typing import Any
 from icalendar import Event, vCalAddress
 
 from journeyman.errors import ToolError
-from journeyman.tools import event_times as times
 from journeyman.tools.addresses import mailbox
-from journeyman.tools.event_times import every, instant, local
+from journeyman.tools.calendar import times
+from journeyman.tools.calendar.times import every, instant, local
 from journeyman.tools.toolbox import one_line
 
 _NO_ADDRESS = "invalid:nomail"  # how calendar programs mark a participant who has only a name

@@ -11,10 +11,10 @@ from journeyman.errors import UsageError
 from journeyman.messages import Json, Media
 from journeyman.model import chain
 from journeyman.toolkit import Tool, ToolSet
-from journeyman.tools.code_mode_program import ToolProgram, unambiguous
-from journeyman.tools.code_mode_stubs import python_name, result_schema, stubs
-from journeyman.tools.sandbox_limits import Caps, require_positive
-from journeyman.tools.sandbox_monty import DIALECT
+from journeyman.tools.sandbox.limits import Caps, require_positive
+from journeyman.tools.sandbox.monty import DIALECT
+from journeyman.tools.sandbox.stubs import python_name, result_schema, stubs
+from journeyman.tools.sandbox.tool_program import ToolProgram, unambiguous
 
 _ABOUT = (
     "Run a Python program that calls the functions below, and get what it prints and the value "

@@ -18,8 +18,8 @@ from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Call, Json, Media, ToolResult
 from journeyman.scope import active
 from journeyman.toolkit import Tool
-from journeyman.tools.sandbox_limits import Caps, shortened
-from journeyman.tools.sandbox_monty import Program, fits
+from journeyman.tools.sandbox.limits import Caps, shortened
+from journeyman.tools.sandbox.monty import Program, fits
 
 if TYPE_CHECKING:
     import pydantic_monty as monty

@@ -21,8 +21,8 @@ from journeyman.messages import Json, Media
 from journeyman.secrets import api_key
 from journeyman.threads import in_thread
 from journeyman.toolkit import Tool, ToolOptions, tool
-from journeyman.tools.mcp_connection import Address, Connection, NoAnswer, NotSent
-from journeyman.tools.sandbox_limits import require_positive
+from journeyman.tools.mcp.connection import Address, Connection, NoAnswer, NotSent
+from journeyman.tools.sandbox.limits import require_positive
 
 if TYPE_CHECKING:
     import mcp

@@ -17,8 +17,8 @@ from journeyman import secrets
 from journeyman.errors import ToolError, UsageError
 from journeyman.models import transport
 from journeyman.threads import in_thread
-from journeyman.tools.ics import Document
-from journeyman.tools.service import (
+from journeyman.tools.calendar.ics import Document
+from journeyman.tools.web.service import (
     THIS_MACHINE,
     USER_AGENT,
     http_url,

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta, tzinfo
 
 from journeyman.errors import ToolError
 from journeyman.threads import in_thread
-from journeyman.tools import event_times as times
-from journeyman.tools.event_series import Series
-from journeyman.tools.ics import Document
+from journeyman.tools.calendar import times
+from journeyman.tools.calendar.ics import Document
+from journeyman.tools.calendar.series import Series
 from journeyman.tools.toolbox import one_line
 
 MAX_LISTED, MAX_DAYS = 200, 1100

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 from pydantic import SecretStr
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.tools.service import Key, Refusal, Service, explanation
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.service import Key, Refusal, Service, explanation
 
 Period: TypeAlias = Literal["day", "week", "month", "year"]
 Hits: TypeAlias = list[tuple[Any, Any, Any]]  # title, URL, snippet

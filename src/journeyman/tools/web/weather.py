@@ -9,8 +9,8 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.tools.service import Key, Refusal, Service
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.service import Key, Refusal, Service
 
 Units: TypeAlias = Literal["metric", "imperial"]
 Number: TypeAlias = float | str | None

@@ -8,8 +8,8 @@ from decimal import Decimal
 from pydantic import SecretStr
 
 from journeyman.errors import ToolError, UsageError
-from journeyman.tools.service import Key, Refusal, Service, explanation
 from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.web.service import Key, Refusal, Service, explanation
 
 
 class ExchangeRates(Toolbox):

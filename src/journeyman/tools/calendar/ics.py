@@ -17,7 +17,7 @@ import x_wr_timezone  # type: ignore[import-untyped]
 from icalendar import Event
 
 from journeyman.errors import ToolError
-from journeyman.tools.event_times import every
+from journeyman.tools.calendar.times import every
 from journeyman.tools.saving import newline
 from journeyman.tools.toolbox import one_line
 

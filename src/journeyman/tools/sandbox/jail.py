@@ -19,7 +19,7 @@ from journeyman.errors import ToolError, UsageError
 from journeyman.home import home
 from journeyman.messages import Media
 from journeyman.threads import in_thread
-from journeyman.tools.sandbox_limits import SILENT, Caps, check_length, failure
+from journeyman.tools.sandbox.limits import SILENT, Caps, check_length, failure
 
 MAX_PROCESSES, MAX_NEW_BYTES, MAX_NEW_FILES = 64, 1 << 30, 10_000
 MAX_PICTURES, MAX_PICTURE_BYTES, MAX_KEPT = 8, 3 << 20, 1000
@@ -87,7 +87,7 @@ class Jail:
             *(self._prlimit, f"--data={self._caps.memory}", f"--fsize={MAX_NEW_BYTES}", "--core=0"),
             f"--nproc={MAX_PROCESSES * 4}",
             *(sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c"),
-            Path(__file__).with_name("sandbox_guest.py").read_text(),
+            Path(__file__).with_name("guest.py").read_text(),
         ]
 
     def _kept(self) -> list[os.DirEntry[str]]:

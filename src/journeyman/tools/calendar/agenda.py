@@ -19,7 +19,7 @@ from journeyman.tools.clock import _zone
 from journeyman.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from journeyman.tools.event_series import Series
+    from journeyman.tools.calendar.series import Series
 
 MAX_BYTES = 50 << 20
 
@@ -77,8 +77,8 @@ class Calendar(Toolbox):
         with needs_extra("tools"):
             import tzlocal
 
-            from journeyman.tools import event_series  # noqa: F401
-            from journeyman.tools.caldav import CalDAV
+            from journeyman.tools.calendar import series  # noqa: F401
+            from journeyman.tools.calendar.caldav import CalDAV
 
         is_url = isinstance(target, str) and "://" in target
         self._store = CalDAV(str(target), name, username, password) if is_url else _File(target)
@@ -103,7 +103,7 @@ class Calendar(Toolbox):
             end: The last day, or a time. By default a week is listed.
             containing: Only events with this text in their details.
         """
-        from journeyman.tools.event_list import listing
+        from journeyman.tools.calendar.listing import listing
 
         return await listing(self._store.read, self._zone, start, end, containing)
 
@@ -128,7 +128,7 @@ class Calendar(Toolbox):
             participants: Mail addresses or names.
             repeat: daily, weekly, monthly, yearly or a rule such as FREQ=WEEKLY;BYDAY=MO;COUNT=6.
         """
-        from journeyman.tools.event_series import Details
+        from journeyman.tools.calendar.series import Details
 
         zone = _zone(timezone) if timezone else None
         details = Details(title, start, end, zone, participants, location, description, repeat)
@@ -162,7 +162,7 @@ class Calendar(Toolbox):
             participants: The whole new list.
             repeat: A new rule, or "never".
         """
-        from journeyman.tools.event_series import Details
+        from journeyman.tools.calendar.series import Details
 
         zone = _zone(timezone) if timezone else None
         details = Details(title, start, end, zone, participants, location, description, repeat)
@@ -183,8 +183,8 @@ class Calendar(Toolbox):
         return await self._edit(id, lambda series: f"Cancelled {series.cancel(occurrence)}.")
 
     async def _edit(self, id: str, work: Callable[["Series"], str], is_new: bool = False) -> str:
-        from journeyman.tools.event_series import Series
-        from journeyman.tools.ics import Document
+        from journeyman.tools.calendar.ics import Document
+        from journeyman.tools.calendar.series import Series
 
         id, told = " ".join(id.split()), []
 

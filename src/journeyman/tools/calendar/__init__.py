@@ -1,0 +1,1 @@
+"""A calendar, in an .ics file or on a CalDAV server."""

@@ -1,0 +1,1 @@
+"""A model's code runs in a sandbox, and never in this process."""
