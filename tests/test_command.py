@@ -206,3 +206,22 @@ def test_ctrl_c_leaves_the_run_resumable(server, model):
     over.set()
     assert (process.returncode, len(advice.splitlines())) == (130, 1)
     assert journeyman(*advice.split()[-2:]).stdout == "Back.\n"
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("CITY=San José # as of May", "San José"),
+        ("CITY=a#b=c", "a#b=c"),
+        ("CITY= # none\nnot a variable", "unset"),
+        ("CITY='a \\n \"b\" #c' # d", 'a \\n "b" #c'),
+        ('CITY="one\ntwo\\n\\"C:\\Users\\""', 'one\ntwo\n"C:\\Users"'),
+        ('OTHER="open\nCITY=Lima', "Lima"),
+    ],
+)
+def test_dotenv_has_quotes_escapes_and_comments(server, model, tmp_path, written, value):
+    (tmp_path / ".env").write_text(written, "utf-8")
+    (tmp_path / "a.yaml").write_text("instructions: ${CITY:-unset}")
+    server.reply(chat("ok"))
+    journeyman("ask", "hi", "--agent", "a.yaml", *model)
+    assert server.requests[0].json["messages"][0]["content"] == value

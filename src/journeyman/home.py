@@ -1,6 +1,7 @@
 """Where the command keeps its journal, and where converted models live."""
 
 import os
+import sys
 from pathlib import Path
 
 
@@ -8,6 +9,8 @@ def home() -> Path:
     """`JOURNEYMAN_HOME`, or else the platform's data folder. It may not exist yet."""
     if chosen := os.environ.get("JOURNEYMAN_HOME"):
         return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_data_path("journeyman", appauthor=False)
+    variable, usual = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_DATA_HOME", "~/Library/Application Support"),
+    }.get(sys.platform, ("XDG_DATA_HOME", "~/.local/share"))
+    return Path(os.environ.get(variable) or usual, "journeyman").expanduser()

@@ -6,13 +6,13 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import docstring_parser
 import msgspec
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from journeyman.context import is_context
-from journeyman.errors import UsageError
+from journeyman.docstrings import described
+from journeyman.errors import UsageError, needs_extra
 from journeyman.messages import Json
 
 
@@ -56,9 +56,7 @@ class Parameters:
         hints = type_hints(function)
         fixed = function.keywords if isinstance(function, functools.partial) else {}
         documented = getattr(function, "func", function)
-        doc = docstring_parser.parse(inspect.getdoc(documented) or "")
-        described = {parameter.arg_name: parameter.description for parameter in doc.params}
-        self.description = (doc.description or "").strip()
+        self.description, about = described(inspect.getdoc(documented) or "")
         self.positional: list[str] = []
         self._names: list[str] = []
         fields: dict[str, Any] = {}
@@ -76,8 +74,8 @@ class Parameters:
             if name not in fixed:
                 # Aliases let a parameter have a name that pydantic keeps for itself.
                 hint = Annotated[hint, Field(alias=name)]
-                if described.get(name):
-                    hint = Annotated[hint, Field(description=described[name])]
+                if about.get(name):
+                    hint = Annotated[hint, Field(description=about[name])]
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"p{len(fields)}"] = (hint, default)
                 self._names.append(name)
@@ -97,7 +95,8 @@ class Parameters:
 
 def checker(schema: Json) -> Callable[[Json], Json]:
     """A function that returns arguments that fit a JSON schema, and raises `ValueError` if not."""
-    import jsonschema_rs
+    with needs_extra("schema"):
+        import jsonschema_rs
 
     def refuse(uri: str) -> Any:
         raise UsageError(f"the schema refers to {uri}, which is outside it")

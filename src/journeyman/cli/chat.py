@@ -22,7 +22,7 @@ from journeyman.cli.debugging import step_option
 from journeyman.cli.runs import dollars
 from journeyman.cli.terminal import one_line, say, write
 from journeyman.context import Context
-from journeyman.errors import JourneymanError, NotFound, UsageError
+from journeyman.errors import JourneymanError, NotFound, UsageError, needs_extra
 from journeyman.home import home
 from journeyman.journal import Journal, new_id
 from journeyman.messages import Usage
@@ -61,6 +61,9 @@ def chat(
     **choice: Any,
 ) -> None:
     """Talk with an agent. Type /help there for its commands."""
+    with needs_extra("chat"):
+        import prompt_toolkit  # noqa: F401
+        import rich  # noqa: F401
     with asyncio.Runner() as runner:
         if go_on:
             book = options.journal_of(journal, choice)

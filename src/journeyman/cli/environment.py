@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 from journeyman.cli.terminal import say
 from journeyman.errors import UsageError
@@ -20,6 +21,13 @@ _NEVER = re.compile(
 _ADDRESS = re.compile(r"(?i).*_(URL|ENDPOINT|HOST|ADDRESS)")
 _SECRET = re.compile(r"(?i).*(KEY|TOKEN|SECRET|PASSWORD|HEADERS)")
 _THIS_MACHINE = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?")
+_LINE = re.compile(
+    r"""[ \t]*(?:(?:export[ \t]+)?(?P<name>[\w.-]+)(?:[ \t]*=(?:[ \t]*"(?P<double>(?:\\.|[^"\\])*)"
+    |[ \t]*'(?P<single>[^']*)'|(?![ \t]*['"])(?P<bare>[^\n]*)))?)?[ \t]*(?:\#[^\n]*)?\n
+    |(?P<odd>[^\n]*)\n""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
 _from_file: set[str] = set()
 
 
@@ -27,13 +35,7 @@ def load_env(trusted: bool = False) -> None:
     """Set Journeyman's own variables or, if `trusted`, the rest. The real environment wins."""
     if not os.path.isfile(".env"):
         return
-    from dotenv import dotenv_values
-
-    try:
-        found = dotenv_values(".env", encoding="utf-8-sig", interpolate=False)
-    except UnicodeDecodeError:
-        raise UsageError("The file .env is not UTF-8 text. Save it as UTF-8.") from None
-    for name, value in found.items():
+    for name, value in _variables(".env").items():
         if not value or os.environ.get(name) or trusted == bool(_OURS.fullmatch(name)):
             continue
         if _NEVER.fullmatch(name) or "\0" in value:
@@ -48,6 +50,24 @@ def load_env(trusted: bool = False) -> None:
         except ValueError:
             raise UsageError(f"{name} in .env cannot be set. Is the locale UTF-8?") from None
         _from_file.add(name)
+
+
+def _variables(path: str) -> dict[str, str]:
+    try:
+        text, found = Path(path).read_text("utf-8-sig"), {}
+    except UnicodeDecodeError:
+        raise UsageError(f"The file {path} is not UTF-8 text. Save it as UTF-8.") from None
+    for line in _LINE.finditer(f"{text}\n"):
+        if line["odd"]:
+            number = text.count("\n", 0, line.start()) + 1
+            say(f"Line {number} of {path} is ignored, since it is not NAME=VALUE.", dim=True)
+        elif line["double"]:
+            found[line["name"]] = re.sub(
+                r"\\(.)", lambda pair: _ESCAPES.get(pair[1], pair[0]), line["double"]
+            )
+        elif line["name"]:
+            found[line["name"]] = line["single"] or re.split(r"\s#", line["bare"] or "")[0].strip()
+    return found
 
 
 def _refuse_to_redirect(name: str) -> None:

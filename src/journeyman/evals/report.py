@@ -10,11 +10,12 @@ from functools import cached_property
 from importlib import resources
 from os import PathLike
 from pathlib import Path
+from types import ModuleType
 from xml.etree import ElementTree
 
 import msgspec
 
-from journeyman.errors import UsageError
+from journeyman.errors import UsageError, needs_extra
 from journeyman.evals.checks import as_text
 from journeyman.evals.results import Result
 from journeyman.userfiles import suggest
@@ -199,10 +200,8 @@ class Report:
         return _escaped(ElementTree.tostring(root, "unicode", xml_declaration=False))
 
     def html(self) -> str:
-        import jinja2
-
         source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
-        page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        page = _jinja().Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         failed = Counter(check for result in self.results for check in result.failures)
         step = max(result.seconds for result in self.results) / 12 or 0.001
         times = Counter((min(int(x.seconds / step), 11), x.passed) for x in self.results)
@@ -212,7 +211,15 @@ class Report:
 def format_of(path: str | PathLike[str]) -> str:
     if not (name := FORMATS.get(Path(path).suffix.lower())):
         raise UsageError(f"A report's name must end in {', '.join(FORMATS)}, and {path} does not.")
+    if name == "html":
+        _jinja()  # so that nothing is spent on a report that cannot be written
     return name
+
+
+def _jinja() -> ModuleType:
+    with needs_extra("report"):
+        import jinja2
+    return jinja2
 
 
 def _percent(share: float) -> str:
