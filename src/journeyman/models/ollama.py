@@ -51,12 +51,9 @@ class Ollama(RemoteModel):
         model._endpoint = other._endpoint
         model._whole = model._streamed = other._endpoint(model.url(stream=False))
         try:
-            await model._meet()
-        except ModelError as error:
-            if error.retryable:
-                raise
+            return model if await model._meet() else None
+        except ModelError:
             return None
-        return model
 
     def complete_url(self, base_url: str) -> str:
         if base_url and "://" not in base_url:  # as OLLAMA_HOST is written
@@ -75,7 +72,8 @@ class Ollama(RemoteModel):
         if not self._known:
             await self._meet()
 
-    async def _meet(self) -> None:
+    async def _meet(self) -> bool:
+        """Whether it is Ollama. Other servers have this route too, or answer on any."""
         about = await self.inquire("api/show", {})
         facts = about.get("model_info") or {}
         if trained := wire.count(facts, f"{facts.get('general.architecture')}.context_length"):
@@ -86,6 +84,7 @@ class Ollama(RemoteModel):
             self.media_types = self.media_types if "vision" in can else ()  # it would ignore them
             self.lacks |= {"tools", "thinking"} - set(can)
         self._known = True
+        return "general.architecture" in facts
 
     async def post(self, call: ModelCall) -> Reply:
         fixed = len(call.instructions) + sum(map(len, call.each_once(_tool, call.tools)))
