@@ -72,7 +72,7 @@ def _work(inbox: "queue.SimpleQueue[Callable[[], None]]") -> None:
 
 
 @cache
-def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
+def background_loop(pid: int) -> asyncio.AbstractEventLoop:
     """One loop serves all blocking calls of a process, so that they share connections."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="journeyman-loop", daemon=True)
@@ -98,7 +98,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     if threading.current_thread().name == "journeyman-loop":
         work.close()
         raise UsageError("An async tool cannot use a blocking call. Use `await agent(prompt)`.")
-    loop = _background_loop(os.getpid())
+    loop = background_loop(os.getpid())
     outcome: Future[T] = Future()
     tasks: list[asyncio.Task[None]] = []
 

@@ -324,6 +324,13 @@ async def test_the_run_goes_on_without_a_server_that_cannot_start(connect, serve
         assert "private" not in results(run)[0] + caplog.text
 
 
+async def test_runs_that_wait_for_a_silent_server_do_not_each_start_it_again(connect, tmp_path):
+    silent = "import sys; open('starts', 'a').write('.'); sys.stdin.read()"
+    down = connect([sys.executable, "-c", silent], cwd=tmp_path, connect_timeout=0.5)
+    await asyncio.gather(*(named(down) for _ in range(8)))
+    assert len((tmp_path / "starts").read_text()) <= 2
+
+
 async def test_a_command_that_does_not_exist_is_the_users_to_mend(connect):
     with pytest.raises(UsageError, match=r"No such file.*no-such-program'\.$"):
         await use(connect("no-such-program --key private"))

@@ -1,13 +1,15 @@
 """The tools of an MCP server."""
 
+import asyncio
 import base64
 import logging
 import os
 import re
 import shlex
-import threading
 import weakref
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from concurrent.futures import wait
+from importlib import import_module
 from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,17 +18,18 @@ from pydantic import SecretStr, WithJsonSchema
 
 from journeyman import steps
 from journeyman.context import Context, active
-from journeyman.errors import ToolError, UsageError
+from journeyman.errors import ToolError, UsageError, needs_extra
 from journeyman.messages import Json, Media
 from journeyman.secrets import api_key
-from journeyman.threads import in_thread
+from journeyman.threads import background_loop, in_thread
 from journeyman.toolkit import Tool, ToolOptions, tool
-from journeyman.tools.mcp.connection import Address, Connection, NoAnswer, NotSent
 from journeyman.tools.sandbox.limits import require_positive
 
 if TYPE_CHECKING:
     import mcp
     from mcp import types
+
+    from journeyman.tools.mcp.connection import Connection
 
 T = TypeVar("T")
 MAX_TOOLS, MAX_MEDIA_BYTES = 10_000, 3 << 20
@@ -76,19 +79,18 @@ class MCP:
         target, self._label = _target(server)
         if (env or cwd) if isinstance(target, str) else headers:
             raise UsageError("`headers` are for a URL, and `env` and `cwd` for a command.")
-        settings, self._keys = dict[str, SecretStr](), list[SecretStr]()
+        settings, self._keys = dict[str, str](), list[SecretStr]()
         for name, value in (headers or env or {}).items():
             if not isinstance(value, str | SecretStr):
                 raise UsageError(f"{name} for {self._label} must be text, not {value!r}.")
             text = value if isinstance(value, str) else value.get_secret_value()
-            settings[name] = SecretStr(text.strip() if headers else text)
+            settings[name] = text.strip() if headers else text
             if isinstance(value, SecretStr) or _IS_SECRET.search(name):
                 self._keys.append(api_key(re.sub(r"(?i)^\s*(bearer|basic|token) ", "", text)))
-        self._address = Address(target, settings, os.fspath(cwd) if cwd else None)
+        self._address = target, settings, os.fspath(cwd) if cwd else None
         self._only = [only] if isinstance(only, str) else only
         self._trusted, self._prefix, self._approval = trusted, prefix, approval
         self._options, self._timeout, self._patience = options or {}, timeout, connect_timeout
-        self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._last: tuple[list[types.Tool], list[Tool]] | None = None
 
@@ -99,14 +101,12 @@ class MCP:
         """End the connection and its process now, and not at exit. A later run connects again."""
         if connection := self._connection:
             connection.stop()
-            await in_thread(connection.join)
+            await in_thread(wait, [connection.closed], 10)
 
     async def tools(self, context: Context) -> Sequence[Tool]:
         try:
             listed = await self._ask(_listing, self._patience)
-        except UsageError:
-            raise
-        except Exception as error:
+        except (ToolError, ConnectionRefusedError, TimeoutError) as error:
             problem = f"Cannot get the tools of the MCP server {self._label}: {error}."
             logger.warning("%r", problem)  # the run goes on, and each call tells how things stand
             if not self._last:
@@ -128,23 +128,29 @@ class MCP:
             f"The MCP server {self._label} is not available, so its tools are missing. If the task "
             "needs them, tell the user. Call this for the cause."
         )
-        name = f"mcp_unavailable_{steps.digest([self._prefix, self._address.target])[:6]}"
+        name = f"mcp_unavailable_{steps.digest([self._prefix, self._address[0]])[:6]}"
         return Tool(why, name=name, description=about, effect="read", untrusted=not self._trusted)
 
     async def _ask(self, request: Callable[["mcp.Client"], Awaitable[T]], seconds: float) -> T:
-        with self._lock:
-            is_new = not (self._connection and self._connection.is_usable)
-            if is_new:
-                self._connection = Connection(self._address, self._patience)
+        loop = background_loop(os.getpid())
+        if not self._connection:  # the SDK takes most of a second to load
+            with needs_extra("mcp"):
+                await in_thread(import_module, "journeyman.tools.mcp.connection")
+        from journeyman.tools.mcp.connection import Connection
+
+        async def ask() -> T:
+            if (old := self._connection) and old.is_usable:
+                try:
+                    return await old.ask(request, seconds)
+                except ConnectionRefusedError:
+                    if old.is_usable:
+                        raise
+            if not (self._connection and self._connection.is_usable):
+                self._connection = Connection(*self._address, self._patience)
                 weakref.finalize(self, self._connection.stop)
-            connection = self._connection
-        assert connection
-        try:
-            return await connection.ask(request, seconds)
-        except NotSent:
-            if is_new or connection.is_usable:
-                raise
-        return await self._ask(request, seconds)
+            return await self._connection.ask(request, seconds)
+
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(ask(), loop))
 
     def _tools(self, listed: list["types.Tool"]) -> list[Tool]:
         names = [one.name for one in listed]
@@ -177,17 +183,13 @@ class MCP:
         seconds = own.get("timeout") or self._timeout
 
         async def call(**arguments: Any) -> Any:
-            from mcp import MCPError
-
             server = f"The MCP server {self._label}"
             try:
                 result = await self._ask(lambda c: c.call_tool(listed.name, arguments), seconds)
-            except NotSent as error:
+            except ConnectionRefusedError as error:
                 raise ToolError(f"{server} is not available, so nothing ran: {error}.") from None
-            except NoAnswer as error:  # for a write, the run pauses with an unknown outcome
+            except TimeoutError as error:  # for a write, the run pauses with an unknown outcome
                 raise TimeoutError(f"{server} failed during the call: {error}.") from None
-            except MCPError as error:
-                raise ToolError(f"{server} refused the call: {error.message[:2000]}") from None
             return _value(result, bool(listed.output_schema), wrapper)
 
         call.__annotations__["return"] = Annotated[Any, WithJsonSchema(schema)]
