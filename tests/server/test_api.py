@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import gc
 
 import openai
 import pytest
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from journeyman import Agent, Context, Guard, tool, workflow
 from journeyman.errors import BadKey, Unavailable
+from journeyman.index import Index
 from journeyman.memory import Memory
 from journeyman.messages import Assistant, Call, Media
 from journeyman.model import Reply
@@ -207,6 +209,45 @@ async def test_the_memory_of_a_child_agent_is_listed_and_erased_too(serve):
     [fact] = (await client.get("/v1/memories?user=ann")).json()
     await client.delete(f"/v1/memories/{fact['id']}?user=ann")
     assert (fact["text"], await child.memory.facts(user="@acme:ann")) == ("Likes tea.", [])
+
+
+@pytest.mark.parametrize("kept", ["by default", "in a partition", "in the process"])
+async def test_the_memory_of_an_agent_that_only_code_calls_is_listed_and_erased(
+    serve, tmp_path, kept
+):
+    in_process = Memory()
+
+    def child():
+        memory = {
+            "by default": True,
+            "in a partition": Memory(Index(tmp_path / "facts.db").partition("shop")),
+            "in the process": in_process,
+        }[kept]
+        return scripted(call("remember", fact="Likes tea."), "Noted.", name="child", memory=memory)
+
+    @workflow
+    async def intake() -> str:
+        return await child()("I like tea.")
+
+    client = await (await serve(intake)).client()
+    await client.start("", user="ann")
+    gc.collect()
+    if kept != "in the process":
+        client = await (await serve(intake)).client()  # as after a restart
+    assert [x["text"] for x in (await client.get("/v1/memories?user=ann")).json()] == ["Likes tea."]
+    assert (await client.delete("/v1/memories?user=ann")).status_code == 204
+    assert await child().memory.facts(user="@acme:ann") == []
+
+
+async def test_an_erasure_that_cannot_reach_a_memory_is_no_success(serve, caplog):
+    site = await serve(scripted())
+    await site.journal.store.keep('memory/["postgresql:///retired"]', b"used")
+    reply = await (await site.client()).delete("/v1/memories?user=ann")
+    assert (reply.status_code, "retired" in reply.text, "retired" in caplog.text) == (
+        424,
+        False,
+        True,
+    )
 
 
 async def test_conversations_are_erased_together_and_leave_no_trace(serve, tmp_path):

@@ -1,6 +1,7 @@
 """Finds texts by their words and, with an embedder, by their meaning."""
 
 import copy
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -47,12 +48,15 @@ class Index:
         else:
             self.path = None if path is None else Path(path).expanduser().absolute()
             self._storage = SQLiteStorage(self.path)
+        where = without_login(str(path)) if in_postgres(path) else str(self.path or "")
+        self.place: tuple[str, ...] = (where,)  # and then each partition's name
 
     def partition(self, name: str) -> "Index":
         """A view of the same storage, with its own items, ids and word statistics. It is cheap."""
         view = copy.copy(self)
         # The escapes keep every name apart from every other, and from the parent's.
         view._partition = f"{self._partition}/{name!a}"
+        view.place = (*self.place, name)
         return view
 
     async def put(self, items: Iterable[Item]) -> None:
@@ -182,3 +186,7 @@ def _storable(items: Sequence[Item]) -> list[Item]:
         except (TypeError, RecursionError) as error:
             raise UsageError(f"The metadata of item {item.id!r} is not JSON: {error}") from None
     return found
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=//).*@|\?.*", "", url)

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
+from weakref import WeakSet
 
 import msgspec
 
@@ -17,6 +18,7 @@ from journeyman.context import Context
 from journeyman.errors import NotFound, ToolError, UsageError
 from journeyman.home import home
 from journeyman.index import EmbedderChoice, Index, Item, Source, Where
+from journeyman.memory import places
 from journeyman.memory.claims import claims, contradicts, news
 from journeyman.messages import Json, Message, User
 from journeyman.model import ModelCall, Next
@@ -78,6 +80,7 @@ class Memory:
             raise UsageError(f"recall must be a number from 1 up, not {recall!r}.")
         self.index = index if isinstance(index, Index) else Index(index, embedder=embedder)
         self._most, self._is_beside = recall, False
+        places.alive.setdefault(self.index, WeakSet())
         self._tools: list[Tool] = [
             # Harmless, since what it stores keeps the taint and displaces no clean fact.
             Tool(self._remember, name="remember", effect="idempotent", harmless=True),
@@ -100,6 +103,13 @@ class Memory:
         if self._is_beside and (url := getattr(journal.store, "url", None)):
             self.index = Index(url.reveal(), embedder=self.index.embedder)
 
+    async def _enter(self) -> None:
+        """Tell the journal of the active run where these facts are, before any is stored."""
+        if scope := active():
+            if self.index.path:
+                self.follow(scope.driver.journal)
+            await places.record(self.index, scope.driver.journal)
+
     async def add(
         self,
         text: str,
@@ -112,6 +122,7 @@ class Memory:
         replaces: str | None = None,
     ) -> Fact:
         """Store a fact, in place of those that it contradicts and of the id in `replaces`."""
+        await self._enter()
         named = [await self._of(user).get(replaces)] if replaces else []
         if None in named:
             raise NotFound(f"The user {user!r} has no fact with the id {replaces!r}.")
@@ -156,6 +167,7 @@ class Memory:
     async def reminder(self, context: Context, messages: Sequence[Message]) -> str | None:
         scope, user = active(), context.user
         assert scope
+        await self._enter()
         log = scope.driver.log
         state = log.state(context.scope)
         if log.scratchpads.get(_OWNER, {"user": user})["user"] != user:
@@ -275,6 +287,7 @@ class Memory:
         raise ToolError("\n".join(["No saved fact has these words.", *hint]))
 
     async def _learn(self, ctx: Context, text: str, always: bool, *wrong: Fact) -> str:
+        await self._enter()
         scope = active()
         tainted = bool(scope and scope.driver.log.taint.source)
         metadata = wrong[0].metadata if wrong else {}

@@ -27,11 +27,15 @@ from journeyman.server.following import Follower, Numbered, is_active
 from journeyman.server.keys import Key, Right
 from journeyman.server.refusals import Refusal, once_recorded
 from journeyman.server.runner import Progress
-from journeyman.server.service import SERVED, Service
+from journeyman.server.service import SERVED, Service, logger
 from journeyman.store import Query, RunInfo, tenant_of
 
 T = TypeVar("T")
 MAX_NAME = 128
+_LOST = (
+    "Cannot erase from the %s. Make that Memory in this process too or, if it is gone for good, "
+    "pass that key and None to journal.store.keep."
+)
 _NAMES = frozenset({"run", "id", "pending_id", "conversation", "user", "payer", "pending"})
 
 
@@ -48,7 +52,6 @@ class Access:
     def __init__(self, service: Service, key: Key) -> None:
         self.key, self.agents = key, service.catalog.agents
         self._service, self._journal, self._prefix = service, service.journal, prefix_of(key.tenant)
-        self._memories = service.catalog.memories
         self._by = f"key {key.id}"
         self._woken: dict[str, tuple[str, int]] = {}  # each run's log, and where the news begins
 
@@ -298,8 +301,9 @@ class Access:
         return await self._journal.budget(self._prefix) if self._prefix else None
 
     async def facts(self, user: str | None) -> list[Fact]:
-        """What the served agents remember of a user, oldest first."""
-        found = [await memory.facts(user=self._user(user)) for memory in self._memories]
+        """What the agents remember of a user, oldest first."""
+        memories, _ = await self._service.catalog.memories()
+        found = [await memory.facts(user=self._user(user)) for memory in memories]
         facts = {fact.id: fact for some in found for fact in some}.values()
         outward = (replace(fact, source=self.worded(fact.source)) for fact in facts)
         return sorted(outward, key=lambda fact: fact.time)
@@ -307,10 +311,13 @@ class Access:
     async def forget(self, user: str | None, fact_id: str | None = None) -> None:
         """Erase one of a user's facts, or all of them."""
         self.need("chat")
-        owner, memories = self._user(user), self._memories
+        owner, (memories, lost) = self._user(user), await self._service.catalog.memories()
         if fact_id is None:
             for memory in memories:
                 async with self._service.erasing:
                     await memory.erase(user=owner)
+            if lost:
+                logger.error(_LOST, lost[0])
+                raise Refusal(424, "One memory is out of reach, so facts may remain. See the log.")
         elif not any([await memory.forget(fact_id, user=owner) for memory in memories]):
             raise NotFound(f"There is no fact {fact_id!r}.")

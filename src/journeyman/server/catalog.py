@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from journeyman import events as e
-from journeyman import secrets
+from journeyman import prices, secrets
 from journeyman.agent import Agent
 from journeyman.brief import Brief, Handoff
 from journeyman.context import settled
@@ -13,7 +13,7 @@ from journeyman.driver import Driver, Job, drive
 from journeyman.errors import NotFound, UsageError
 from journeyman.history import History, Prompt
 from journeyman.journal import Journal
-from journeyman.memory import Memory
+from journeyman.memory import Memory, places
 from journeyman.messages import Json
 from journeyman.run import Run
 from journeyman.store import RunInfo, tenant_of
@@ -37,11 +37,18 @@ class Catalog:
                 raise UsageError(f"Two agents are named {agent.name!r}. Give each its own name.")
         briefs = [one.brief for one in self.agents.values() if isinstance(one, Agent)]
         sets = (one for brief in _team(briefs, with_children=True) for one in brief.tool_sets)
-        self.memories = list(dict.fromkeys(one for one in sets if isinstance(one, Memory)))
-        for memory in self.memories:
+        self._memories = list(dict.fromkeys(one for one in sets if isinstance(one, Memory)))
+        for memory in self._memories:
             memory.follow(journal)
         if not self.agents and journal.path:  # the memory of the command
-            self.memories = [Memory.beside(journal)]
+            self._memories = [Memory.beside(journal)]
+        prices.window("openai:")  # loads the price list, which would hold up the first requests
+
+    async def memories(self) -> tuple[list[Memory], list[str]]:
+        """The served agents' and all that runs have used, and the keys of those out of reach."""
+        indexes, lost = await places.recorded(self.journal)
+        own = {memory.index for memory in self._memories}
+        return [*self._memories, *(Memory(one) for one in indexes if one not in own)], lost
 
     def find(self, name: str | None) -> Served:
         if name is None and len(self.agents) == 1:
