@@ -7,8 +7,6 @@ from journeyman import Agent, tools
 from journeyman.errors import ToolError, UsageError
 from journeyman.testing import ScriptedModel, call
 from journeyman.tools import ExchangeRates, Stocks, Weather, WebSearch, Wikipedia
-from journeyman.tools.web import search as search_module
-from journeyman.tools.web import weather as weather_module
 
 KEY = "k3y-0123456789"
 PARIS = {"name": "Paris", "latitude": 48.85, "longitude": 2.35, "country": "France"}
@@ -131,8 +129,8 @@ async def test_wttr_gives_numbers_as_strings(server):
 
 
 async def test_ready_tools_read_the_environment_at_each_call(server, monkeypatch):
-    monkeypatch.setitem(weather_module._SERVICES, "open-meteo", ("Open-Meteo", server.url))
-    monkeypatch.setitem(weather_module._SERVICES, "weatherapi", ("WeatherAPI.com", server.url))
+    for service in tools.weather.function.__self__._services.values():
+        monkeypatch.setattr(service, "url", server.url)
     server.reply(NOW, WEATHERAPI_NOW)
     assert (await tools.weather("1, 2")).endswith("Open-Meteo")
     monkeypatch.setenv("WEATHERAPI_KEY", KEY)
@@ -141,8 +139,8 @@ async def test_ready_tools_read_the_environment_at_each_call(server, monkeypatch
 
 
 async def test_search_needs_no_key_and_takes_what_is_configured(server, monkeypatch):
-    for kind, (name, url, variable) in list(search_module._SERVICES.items()):
-        monkeypatch.setitem(search_module._SERVICES, kind, (name, url and server.url, variable))
+    for service in tools.web_search.function.__self__._services.values():
+        monkeypatch.setattr(service, "url", server.url)
     server.default = {"results": []}
     assert (await tools.web_search("x")).startswith("Tavily found nothing")
     assert server.requests[0].headers["X-Tavily-Access-Mode"] == "keyless"

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from journeyman.tools.sandbox.python import run_python as run_python
     from journeyman.tools.sql import Database as Database
     from journeyman.tools.todo import Todo as Todo
-    from journeyman.tools.web.encyclopedia import Wikipedia as Wikipedia
-    from journeyman.tools.web.encyclopedia import wikipedia as wikipedia
     from journeyman.tools.web.markets import ExchangeRates as ExchangeRates
     from journeyman.tools.web.markets import Stocks as Stocks
     from journeyman.tools.web.markets import exchange_rate as exchange_rate
@@ -28,7 +26,9 @@ if TYPE_CHECKING:
     from journeyman.tools.web.pages import fetch_url as fetch_url
     from journeyman.tools.web.pages import response_time as response_time
     from journeyman.tools.web.search import WebSearch as WebSearch
+    from journeyman.tools.web.search import Wikipedia as Wikipedia
     from journeyman.tools.web.search import web_search as web_search
+    from journeyman.tools.web.search import wikipedia as wikipedia
     from journeyman.tools.web.weather import Weather as Weather
     from journeyman.tools.web.weather import forecast as forecast
     from journeyman.tools.web.weather import weather as weather
@@ -38,7 +38,6 @@ _MODULES = {
     "arithmetic": ["calculator"],
     "clock": ["current_time"],
     "sandbox.code_mode": ["CodeMode"],
-    "web.encyclopedia": ["Wikipedia", "wikipedia"],
     "web.pages": ["Web", "fetch_url", "response_time"],
     "files": ["Files"],
     "mail": ["Mail", "send_mail"],
@@ -46,7 +45,7 @@ _MODULES = {
     "mcp.client": ["MCP"],
     "person": ["ask_user"],
     "sandbox.python": ["Python", "run_python"],
-    "web.search": ["WebSearch", "web_search"],
+    "web.search": ["WebSearch", "Wikipedia", "web_search", "wikipedia"],
     "sql": ["Database"],
     "todo": ["Todo"],
     "web.weather": ["Weather", "forecast", "weather"],

@@ -15,10 +15,10 @@ from yarl import URL
 from journeyman import secrets
 from journeyman.context import Context
 from journeyman.errors import ToolError, UsageError
+from journeyman.models.transport import LOOPBACK
 from journeyman.threads import in_thread
 from journeyman.tools.addresses import mailbox
-from journeyman.tools.toolbox import Toolbox, one_line
-from journeyman.tools.web.service import THIS_MACHINE
+from journeyman.tools.toolbox import Toolbox, key_from_environment, one_line
 
 MAX_RECIPIENTS, MAX_CHARACTERS = 50, 1_000_000
 
@@ -52,7 +52,6 @@ class Mail(Toolbox):
     ) -> None:
         self._url, self._sender, self._username = url, sender, username
         self._password = password and secrets.api_key(password)
-        self._held: dict[str, SecretStr] = {}  # a secret is masked only while it is held
         listed = [recipients] if isinstance(recipients, str) else recipients
         self._recipients = None if listed is None else {one.lower() for one in listed}
         self._tls, self._timeout = tls, timeout
@@ -70,7 +69,7 @@ class Mail(Toolbox):
             raise UsageError("Mail needs a server such as smtp://mail.example.com, in SMTP_URL.")
         user = self._username or url.user or environment.get("SMTP_USER", "")
         password = url.password or environment.get("SMTP_PASSWORD", "")
-        secret = self._password or self._held.setdefault(password, secrets.api_key(password))
+        secret = self._password or key_from_environment(password)
         try:
             sender = mailbox(self._sender or environment.get("SMTP_FROM") or user)
         except ToolError:
@@ -120,7 +119,7 @@ class Mail(Toolbox):
                 else smtplib.SMTP(host, url.port or 587, own, self._timeout)
             ) as server:
                 server.ehlo_or_helo_if_needed()
-                if url.scheme == "smtp" and (self._tls or host not in THIS_MACHINE):
+                if url.scheme == "smtp" and (self._tls or host not in LOOPBACK):
                     server.starttls(context=tls)
                     server.ehlo_or_helo_if_needed()
                 if password:

@@ -1,10 +1,16 @@
 """What the configurable built-in tools have in common."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
+from journeyman import secrets
 from journeyman.context import Context
+from journeyman.errors import UsageError
 from journeyman.toolkit import Tool, ToolOptions
+
+key_from_environment = functools.cache(secrets.api_key)  # it is masked only while it is held
 
 
 class Toolbox:
@@ -26,3 +32,9 @@ def one_line(text: object, limit: int = 200) -> str:
     """Text from outside, made fit to be one line of a result."""
     line = " ".join(str(text or "").split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def require_positive(**numbers: object) -> None:
+    for name, value in numbers.items():
+        if not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise UsageError(f"{name} must be a number above 0, not {value!r}.")

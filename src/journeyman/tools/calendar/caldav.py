@@ -4,8 +4,9 @@ It is spoken directly, because a change that may have arrived must never be sent
 reported as failed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from typing import Any
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
@@ -15,20 +16,12 @@ from yarl import URL
 
 from journeyman import secrets
 from journeyman.errors import ToolError, UsageError
-from journeyman.models import transport
+from journeyman.models.transport import LOOPBACK
 from journeyman.threads import in_thread
 from journeyman.tools.calendar.ics import Document
-from journeyman.tools.web.service import (
-    THIS_MACHINE,
-    USER_AGENT,
-    http_url,
-    reaching,
-    read_body,
-    refused,
-)
+from journeyman.tools.web.service import http_url, refused, send
 
 MAX_BYTES, TIMEOUT = 50 << 20, 25
-_SERVER = "the calendar server"
 _NAMES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
 _PREFIXES = " ".join(f'xmlns:{prefix}="{name}"' for prefix, name in _NAMES.items())
 _DISCOVER = f"""<d:propfind {_PREFIXES}><d:prop><d:resourcetype/><d:displayname/>
@@ -47,7 +40,7 @@ class CalDAV:
         self._url, self._name = given.with_user(None), name
         self._user = username or given.user
         self._password = secrets.api_key(password or given.password or "")
-        if self._user and given.scheme == "http" and given.host not in THIS_MACHINE:
+        if self._user and given.scheme == "http" and given.host not in LOOPBACK:
             raise UsageError("A calendar's password is sent only over https.")
         self._calendar: URL | None = None
 
@@ -58,9 +51,8 @@ class CalDAV:
         return [text for _, _, text in await self._query(test)]
 
     async def edit(self, id: str, change: Callable[[str], str]) -> None:
-        test = (
-            f'<c:prop-filter name="UID"><c:text-match>{escape(id)}</c:text-match></c:prop-filter>'
-        )
+        match = f"<c:text-match>{escape(id)}</c:text-match>"
+        test = f'<c:prop-filter name="UID">{match}</c:prop-filter>'
         found = [one for one in await self._query(test) if id in Document(one[2])]
         url, tag, text = found[0] if found else (None, "", "")
         if (changed := await in_thread(change, text)) == text:
@@ -68,14 +60,13 @@ class CalDAV:
         headers = {"If-Match": tag or "*"} if url else {"If-None-Match": "*"}
         url = url or await self._find() / f"{id}.ics"
         if id in Document(changed):
+            headers["Content-Type"] = "text/calendar; charset=utf-8"
             body = changed.replace("\r\n", "\n").replace("\n", "\r\n")
-            await self._write(
-                "PUT", url, body, {**headers, "Content-Type": "text/calendar; charset=utf-8"}
-            )
+            await self._write("PUT", url, body, headers)
         else:
             await self._write("DELETE", url, "", headers)
 
-    async def _write(self, method: str, url: URL, body: str, headers: Mapping[str, str]) -> None:
+    async def _write(self, method: str, url: URL, body: str, headers: dict[str, str]) -> None:
         in_doubt = False
 
         async def once(
@@ -92,7 +83,7 @@ class CalDAV:
                 raise
 
         try:
-            response, _ = await self._send(method, url, body, headers, once)
+            response, _ = await self._send(method, url, body, headers, middlewares=[once])
         except ToolError:
             if not in_doubt:
                 raise
@@ -104,33 +95,15 @@ class CalDAV:
         _check(response)
 
     async def _send(
-        self,
-        method: str,
-        url: URL,
-        body: str,
-        headers: Mapping[str, str],
-        *middlewares: aiohttp.ClientMiddlewareType,
+        self, method: str, url: URL, body: str, headers: dict[str, str], **options: Any
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         if not _same_site(url, self._url):
             raise ToolError(f"The calendar is kept at {url.origin()}. The user must give that URL.")
-        headers = {"User-Agent": USER_AGENT, **headers}
         if self._user:
             password = self._password.get_secret_value()
             headers["Authorization"] = aiohttp.encode_basic_auth(self._user, password)
-        http = await transport.session()
-        async with (
-            reaching(_SERVER, TIMEOUT),
-            http.request(
-                method,
-                url,
-                data=body.encode(errors="replace"),
-                headers=headers,
-                proxy=transport.proxy_for(url),
-                allow_redirects=False,
-                middlewares=middlewares,
-            ) as response,
-        ):
-            return response, await read_body(response, MAX_BYTES, f"The reply of {_SERVER}")
+        options |= {"data": body.encode(errors="replace"), "headers": headers}
+        return await send("the calendar server", method, url, MAX_BYTES, TIMEOUT, **options)
 
     async def _ask(
         self, method: str, url: URL, body: str, depth: int

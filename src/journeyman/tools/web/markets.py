@@ -7,9 +7,9 @@ from decimal import Decimal
 
 from pydantic import SecretStr
 
-from journeyman.errors import ToolError, UsageError
+from journeyman.errors import ToolError
 from journeyman.tools.toolbox import Toolbox, one_line
-from journeyman.tools.web.service import Key, Refusal, Service, explanation
+from journeyman.tools.web.service import Refusal, Service, explanation
 
 
 class ExchangeRates(Toolbox):
@@ -18,10 +18,9 @@ class ExchangeRates(Toolbox):
     Agent(model, tools=[ExchangeRates(base_url="http://localhost:8080")])
     """
 
-    def __init__(
-        self, *, base_url: str = "https://api.frankfurter.dev", timeout: float = 15
-    ) -> None:
-        self._service = Service("Frankfurter", base_url, timeout)
+    def __init__(self, *, base_url: str | None = None, timeout: float = 15) -> None:
+        url = "https://api.frankfurter.dev"
+        self._service = Service("Frankfurter", url, "", base_url, None, timeout)
         self._offer(self.exchange_rate, effect="read")
 
     async def exchange_rate(
@@ -43,9 +42,7 @@ class ExchangeRates(Toolbox):
         if not math.isfinite(amount):
             raise ToolError("amount must be a number.")
         try:
-            reply = await self._service.json(
-                f"/v2/rate/{pair}", {"date": str(date)} if date else {}
-            )
+            reply = await self._service.json(f"/v2/rate/{pair}", date and {"date": str(date)})
         except Refusal as refusal:
             if refusal.status not in (404, 422):
                 raise
@@ -73,8 +70,8 @@ class Stocks(Toolbox):
         base_url: str | None = None,
         timeout: float = 15,
     ) -> None:
-        self._service = Service("Alpha Vantage", base_url or "https://www.alphavantage.co", timeout)
-        self._key = Key(api_key, base_url)
+        facts = "Alpha Vantage", "https://www.alphavantage.co", "ALPHAVANTAGE_API_KEY"
+        self._service = Service(*facts, base_url, api_key, timeout)
         self._offer(self.stock_quote, effect="read")
 
     async def stock_quote(self, symbol: str) -> str:
@@ -85,10 +82,7 @@ class Stocks(Toolbox):
         """
         if not re.fullmatch(r"[A-Z0-9.:^=-]{1,20}", symbol := symbol.strip().upper().lstrip("$")):
             raise ToolError("Give a ticker symbol such as IBM, not the company's name.")
-        if not (key := self._key.get("ALPHAVANTAGE_API_KEY")):
-            raise UsageError(
-                "Share prices need a free key from alphavantage.co, in ALPHAVANTAGE_API_KEY."
-            )
+        key = self._service.key(needed=True)
         query = {"function": "GLOBAL_QUOTE", "symbol": symbol, "apikey": key}
         reply = await self._service.json("/query", query)
         for notice in ("Error Message", "Information", "Note"):  # all come with status 200

@@ -2,19 +2,27 @@
 
 import html
 import re
+import socket
 import time
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager, suppress
+from ipaddress import ip_address, ip_network
 from urllib.parse import urljoin
 
-from journeyman.errors import ToolError, needs_extra
-from journeyman.threads import in_thread
-from journeyman.tools.toolbox import Toolbox, one_line
-from journeyman.tools.web.public import LeftAllowedHosts, PublicWeb, web_address
-from journeyman.tools.web.service import read_body, refused
+import aiohttp
+from aiohttp import ClientResponse
+from yarl import URL
 
-MAX_HTML_BYTES, MAX_TAGS = 5 << 20, 300_000
+from journeyman.errors import ToolError, UsageError, needs_extra
+from journeyman.threads import in_thread
+from journeyman.toolkit import ToolOptions
+from journeyman.tools.toolbox import Toolbox, one_line, require_positive
+from journeyman.tools.web.public import is_public, web_address
+from journeyman.tools.web.service import USER_AGENT, reaching, read_body, refused
+
+MAX_HTML_BYTES, MAX_TAGS, MAX_REDIRECTS = 5 << 20, 300_000, 10
 PAGE_CHARACTERS, KEPT, KEPT_SECONDS = 20_000, 8, 600
+_ACCEPT = "text/markdown, text/html;q=0.9, application/pdf;q=0.9, */*;q=0.5"
 _READABLE = re.compile(r"text/.*|.*(json|xml|yaml|javascript|pdf|octet-stream|download)")
 _LINK = re.compile(
     r"""(?i)(<(a|img|base)\b[^<>]{0,2000}?\s(?:href|src)=)("[^"<]*"|'[^'<]*'|[^\s<>"']+)"""
@@ -42,19 +50,18 @@ class Web(Toolbox):
         max_bytes: int = 25 << 20,
         timeout: float = 30,
     ) -> None:
+        require_positive(max_bytes=max_bytes, timeout=timeout)
         listed = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
-        hosts = [host.lower() for host in listed]
-        self._web, self._max_bytes = PublicWeb(hosts, private_networks, timeout), max_bytes
+        self._hosts = [host.lower() for host in listed]
+        try:
+            self._networks = [ip_network(one, strict=False) for one in private_networks]
+        except ValueError as error:
+            raise UsageError(f"Give private_networks such as ['10.1.0.0/16']: {error}.") from None
+        self._max_bytes, self._timeout = max_bytes, timeout
         self._kept: dict[str, tuple[float, str, list[str]]] = {}
-        for method in (self.fetch_url, self.response_time):
-            self._offer(
-                method,
-                effect="read",
-                untrusted=method == self.fetch_url,
-                sends="url",
-                allowed_hosts=hosts,
-                timeout=timeout + 60,
-            )
+        facts: ToolOptions = {"sends": "url", "allowed_hosts": self._hosts, "timeout": timeout + 60}
+        self._offer(self.fetch_url, **facts | {"effect": "read", "untrusted": True})
+        self._offer(self.response_time, **facts | {"effect": "read"})
 
     async def fetch_url(self, url: str, page: int = 1) -> str:
         """Read a web page or a PDF, as Markdown.
@@ -75,15 +82,12 @@ class Web(Toolbox):
         return f"Source: {source}\n\n{pages[page - 1]}{position}"
 
     async def _download(self, address: str) -> tuple[str, list[str]]:
-        try:
-            async with self._web.get(url := web_address(address)) as (response, _):
-                if response.status >= 300:
-                    raise ToolError(f"{url.host} {refused(response)}")
-                if not _READABLE.fullmatch(kind := response.content_type):
-                    raise ToolError(f"This is a file of type {kind[:60]}, not a page or a PDF.")
-                data = await read_body(response, self._max_bytes, "The download")
-        except LeftAllowedHosts as error:
-            raise ToolError(f"{error} To follow it, fetch {str(error.target)[:2000]}") from None
+        async with self._get(url := web_address(address), untrusted=True) as (response, _):
+            if response.status >= 300:
+                raise ToolError(f"{url.host} {refused(response)}")
+            if not _READABLE.fullmatch(kind := response.content_type):
+                raise ToolError(f"This is a file of type {kind[:60]}, not a page or a PDF.")
+            data = await read_body(response, self._max_bytes, "The download")
         source = str(response.url)
         text = await in_thread(_as_markdown, data, kind, response.charset, source)
         return source, _paged(text.strip() or "There is no text. The page may need JavaScript.")
@@ -91,13 +95,60 @@ class Web(Toolbox):
     async def response_time(self, url: str) -> str:
         """Measure how long a website takes to answer, and get its HTTP status."""
         began = time.perf_counter()
-        async with self._web.get(target := web_address(url)) as (response, redirects):
+        async with self._get(target := web_address(url), untrusted=False) as (response, redirects):
             took = (time.perf_counter() - began) * 1000
         detour = f" and {redirects} redirect{'s' * (redirects > 1)}" if redirects else ""
         return (
             f"{target.host} answered with status {response.status} in {took:.0f} ms, which "
             f"includes connecting{detour}."
         )
+
+    @asynccontextmanager
+    async def _get(self, url: URL, untrusted: bool) -> AsyncIterator[tuple[ClientResponse, int]]:
+        """The last response, with its body unread, and the number of redirects before it.
+
+        Only an error that counts as `untrusted` may quote what a site said.
+        """
+        barred: list[object] = []
+
+        def checked(target: aiohttp.AddrInfoType) -> socket.socket:
+            # This sees each address as it is dialled, so no DNS answer can change in between.
+            address = ip_address(target[4][0])
+            if not (is_public(str(address)) or any(address in one for one in self._networks)):
+                barred.append(address)
+                raise PermissionError
+            return socket.socket(*target[:3])
+
+        name, is_listed = str(url.host), url.host in self._hosts
+        async with (
+            reaching(name, self._timeout),
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(socket_factory=checked),
+                headers={"User-Agent": USER_AGENT, "Accept": _ACCEPT},
+                timeout=aiohttp.ClientTimeout(),
+                max_field_size=1 << 16,
+            ) as http,
+        ):
+            for redirects in range(MAX_REDIRECTS + 1):
+                barred.clear()
+                try:
+                    response = await http.get(url, allow_redirects=False)
+                except aiohttp.ClientConnectorError:
+                    if not barred:
+                        raise
+                    raise ToolError(
+                        f"{name} {'redirects' if redirects else 'leads'} to a private address, "
+                        "which is refused unless the program lists it in private_networks."
+                    ) from None
+                async with response:
+                    if response.status // 100 != 3 or "Location" not in response.headers:
+                        yield response, redirects
+                        return
+                url = web_address(response.headers["Location"], url)
+                if is_listed and url.host not in self._hosts:  # it would pass the data on
+                    advice = f" To follow it, fetch {str(url)[:2000]}" if untrusted else ""
+                    raise ToolError(f"It redirects to a host that is not in allowed_hosts.{advice}")
+        raise ToolError(f"{name} redirects more than {MAX_REDIRECTS} times.")
 
 
 def _as_markdown(data: bytes, kind: str, charset: str | None, url: str) -> str:

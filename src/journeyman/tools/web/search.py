@@ -1,4 +1,4 @@
-"""Searching the web, through whichever service is configured."""
+"""Searching the web, through whichever service is configured, and Wikipedia."""
 
 import html
 import os
@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from journeyman.errors import ToolError, UsageError
 from journeyman.tools.toolbox import Toolbox, one_line
-from journeyman.tools.web.service import Key, Refusal, Service, explanation
+from journeyman.tools.web.service import USER_AGENT, Refusal, Service, explanation
 
 Period: TypeAlias = Literal["day", "week", "month", "year"]
 Hits: TypeAlias = list[tuple[Any, Any, Any]]  # title, URL, snippet
@@ -20,6 +20,7 @@ _SERVICES = {
     "serpapi": ("SerpApi", "https://serpapi.com", "SERPAPI_API_KEY"),
     "searxng": ("SearXNG", "", "SEARXNG_URL"),
 }
+_LANGUAGE = re.compile(r"simple|[a-z]{2,3}(-[a-z]{1,9}){0,2}")
 
 
 class WebSearch(Toolbox):
@@ -46,8 +47,8 @@ class WebSearch(Toolbox):
             raise UsageError(f"Name the search service, which is one of {', '.join(_SERVICES)}.")
         if not 1 <= results <= MAX_RESULTS:
             raise UsageError(f"results must be from 1 to {MAX_RESULTS}.")
-        self._service, self._results, self._key = service, results, Key(api_key, base_url)
-        self._base_url, self._timeout = base_url, timeout
+        self._kind, self._results = service, results
+        self._services = {k: Service(*v, base_url, api_key, timeout) for k, v in _SERVICES.items()}
         self._offer(self.web_search, effect="read", untrusted=True, links=True)
 
     async def web_search(self, query: str, past: Period | None = None) -> str:
@@ -59,30 +60,26 @@ class WebSearch(Toolbox):
         if not 0 < len(query := query.strip()) <= MAX_QUERY:
             raise ToolError(f"Give a query of 1 to {MAX_QUERY} characters.")
         configured = (kind for kind, facts in _SERVICES.items() if os.environ.get(facts[2]))
-        kind: str = self._service or [*configured, "tavily"][0]
-        name, url, variable = _SERVICES[kind]
-        key = self._key.get(variable) if url else ""
-        url = self._base_url or url or os.environ.get(variable, "")
-        if not url or (kind in ("brave", "serpapi") and not key):
-            raise UsageError(f"Set {variable}, or pass {'api_key' if url else 'base_url'}.")
-        service = Service(name, url, self._timeout)
+        kind: str = self._kind or next(configured, "tavily")
+        service = self._services[kind]
         ask = {"tavily": _tavily, "brave": _brave, "serpapi": _serpapi, "searxng": _searxng}[kind]
         with service.understood():
-            hits = await ask(service, key, query, self._results, past)
+            hits = await ask(service, query, self._results, past)
             entries = [
                 f"{n}. {one_line(title)}\n{one_line(link, 2000)}\n{one_line(text, 700)}".strip()
                 for n, (title, link, text) in enumerate(hits[: self._results], 1)
             ]
         if not entries:
-            return f"{name} found nothing. Try fewer or other words."
-        return "\n\n".join([*entries, f"Source: {name}"])
+            return f"{service.name} found nothing. Try fewer or other words."
+        return "\n\n".join([*entries, f"Source: {service.name}"])
 
 
-async def _tavily(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+async def _tavily(service: Service, query: str, count: int, past: Period | None) -> Hits:
+    key = service.key()
     headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
     body = {"query": query, "max_results": count} | ({"time_range": past} if past else {})
     try:
-        reply = await service.json("/search", headers=headers, body=body)
+        reply = await service.json("/search", headers=headers, json=body)
     except Refusal as refusal:
         if key or refusal.status >= 500:
             raise
@@ -93,20 +90,20 @@ async def _tavily(service: Service, key: str, query: str, count: int, past: Peri
     return [(hit.get("title"), hit["url"], hit.get("content")) for hit in reply["results"]]
 
 
-async def _brave(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+async def _brave(service: Service, query: str, count: int, past: Period | None) -> Hits:
     def plain(text: str) -> str:
         return html.unescape(re.sub("</?strong>", "", text))
 
     fields = {"q": query, "count": str(count), "text_decorations": "false"}
     fields |= {"freshness": f"p{past[0]}"} if past else {}
-    headers = {"X-Subscription-Token": key, "Accept": "application/json"}
+    headers = {"X-Subscription-Token": service.key(needed=True), "Accept": "application/json"}
     reply = await service.json("/res/v1/web/search", fields, headers=headers)
     hits = (reply.get("web") or {}).get("results", [])
     return [(plain(hit["title"]), hit["url"], plain(hit.get("description") or "")) for hit in hits]
 
 
-async def _serpapi(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
-    fields = {"engine": "google", "q": query, "api_key": key}
+async def _serpapi(service: Service, query: str, count: int, past: Period | None) -> Hits:
+    fields = {"engine": "google", "q": query, "api_key": service.key(needed=True)}
     reply = await service.json("/search.json", fields | ({"tbs": f"qdr:{past[0]}"} if past else {}))
     if reply["search_metadata"]["status"] != "Success":  # no hits is a success with an `error`
         raise ToolError(f"The search failed at SerpApi. {explanation(reply)}")
@@ -114,10 +111,12 @@ async def _serpapi(service: Service, key: str, query: str, count: int, past: Per
     return [(hit.get("title"), hit["link"], hit.get("snippet")) for hit in hits if "link" in hit]
 
 
-async def _searxng(service: Service, key: str, query: str, count: int, past: Period | None) -> Hits:
+async def _searxng(service: Service, query: str, count: int, past: Period | None) -> Hits:
     fields = {"q": query, "format": "json"} | ({"time_range": past} if past else {})
+    if not (url := service.base_url or os.environ.get(service.variable)):
+        raise UsageError(f"Set {service.variable}, or pass base_url.")
     try:
-        reply = await service.json("/search", fields)
+        reply = await service.json("/search", fields, at=url)
     except Refusal as refusal:
         if refusal.status != 403:
             raise
@@ -127,4 +126,60 @@ async def _searxng(service: Service, key: str, query: str, count: int, past: Per
     return [(hit.get("title"), hit["url"], hit.get("content")) for hit in reply["results"]]
 
 
-web_search = WebSearch().web_search
+class Wikipedia(Toolbox):
+    """The tool `wikipedia`, configured.
+
+        Agent(model, tools=[Wikipedia("de", contact="ops@example.com")])
+
+    Args:
+        contact: Your address, by default `WIKIPEDIA_CONTACT`. Wikimedia asks for one, and allows
+            fewer requests without it.
+    """
+
+    def __init__(
+        self,
+        language: str = "en",
+        *,
+        contact: str | None = None,
+        base_url: str | None = None,
+        timeout: float = 15,
+    ) -> None:
+        if not _LANGUAGE.fullmatch(language):
+            raise UsageError(f"language must be a code such as 'en' or 'de', not {language!r}.")
+        url, self._contact = f"https://{language}.wikipedia.org", contact
+        self._service = Service("Wikipedia", url, "", base_url, None, timeout)
+        self._offer(self.wikipedia, effect="read", untrusted=True, links=True)
+
+    async def wikipedia(self, query: str, whole: bool = False) -> str:
+        """Search Wikipedia, and get the introductions of the best articles.
+
+        Args:
+            whole: Get all of the one article whose exact title is the query.
+        """
+        if not 0 < len(query := query.strip()) <= 300 or (whole and "|" in query):
+            raise ToolError("Give a query, or one title, of 1 to 300 characters.")
+        fields = {"action": "query", "format": "json", "formatversion": "2", "redirects": "1"}
+        fields |= {"prop": "extracts|info", "inprop": "url", "explaintext": "1"}
+        search = {"generator": "search", "gsrsearch": query, "gsrlimit": "3", "exintro": "1"}
+        contact = one_line(self._contact or os.environ.get("WIKIPEDIA_CONTACT"))
+        reply = await self._service.json(
+            "/w/api.php",
+            {**fields, "titles": query} if whole else fields | search,
+            headers={"User-Agent": f"{USER_AGENT} ({contact})" if contact else USER_AGENT},
+        )
+        if "error" in reply:
+            raise ToolError(f"Wikipedia refused the request. {explanation(reply)}")
+        with self._service.understood():
+            pages = sorted(reply.get("query", {}).get("pages", []), key=lambda p: p.get("index", 0))
+            articles = [
+                f"# {page['title']}\n{page['fullurl']}\n"
+                + (page.get("extract", "") if whole else one_line(page.get("extract"), 2000))
+                for page in pages
+                if "missing" not in page and "invalid" not in page
+            ]
+        if whole and not articles:
+            raise ToolError("Wikipedia has no article of that title. Search with whole=false.")
+        return "\n\n".join(articles) or "Wikipedia has nothing on that. Try fewer or other words."
+
+
+web_search, wikipedia = WebSearch().web_search, Wikipedia().wikipedia

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -15,11 +15,10 @@ from yarl import URL
 from journeyman import secrets
 from journeyman.errors import ToolError, UsageError
 from journeyman.models import transport
-from journeyman.tools.toolbox import one_line
+from journeyman.tools.toolbox import key_from_environment, one_line, require_positive
 
 MAX_REPLY_BYTES, PATIENCE = 10 << 20, 3
 USER_AGENT = "Journeyman/0.1"
-THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Refusal(ToolError):
@@ -30,55 +29,40 @@ class Refusal(ToolError):
         self.status, self.body = status, body
 
 
-class Key:
-    """A key from code or, if the service's own address is in use, from the environment."""
-
-    def __init__(self, given: str | SecretStr | None, base_url: str | None) -> None:
-        self._given, self._own_address = given and secrets.api_key(given), not base_url
-        self._found: dict[str, SecretStr] = {}  # a secret is masked only while it is held
-
-    def get(self, variable: str) -> str:
-        if self._given:
-            return self._given.get_secret_value()
-        if not (self._own_address and (value := os.environ.get(variable))):
-            return ""
-        return self._found.setdefault(value, secrets.api_key(value)).get_secret_value()
-
-
-@dataclass(frozen=True)
 class Service:
-    name: str
-    url: str
-    timeout: float
+    """A service at its own `url`, with its key in `variable`, unless the program gives others."""
 
-    async def json(
+    def __init__(
         self,
-        path: str,
-        query: Mapping[str, str | int | float] | None = None,
-        *,
-        headers: Mapping[str, str] | None = None,
-        body: object = None,
-    ) -> Any:
-        """The decoded reply to a GET, or to a POST of `body`. A short wait is sat out once."""
-        url = http_url(self.url.rstrip("/") + path).update_query(query or {})
-        http = await transport.session()
-        for may_retry in (True, False):
-            async with (
-                reaching(self.name, self.timeout),
-                http.request(
-                    "GET" if body is None else "POST",
-                    url,
-                    json=body,
-                    headers={"User-Agent": USER_AGENT, **(headers or {})},
-                    proxy=transport.proxy_for(url),
-                    allow_redirects=False,  # a redirect would take the key somewhere else
-                ) as response,
-            ):
-                data = await read_body(response, MAX_REPLY_BYTES, f"The reply of {self.name}")
-            wait = retry_after(response)
-            if not (may_retry and response.status in (429, 503) and 0 <= wait <= PATIENCE):
-                break
-            await asyncio.sleep(wait)
+        name: str,
+        url: str,
+        variable: str,
+        base_url: str | None,
+        api_key: str | SecretStr | None,
+        timeout: float,
+    ) -> None:
+        require_positive(timeout=timeout)
+        self.name, self.url, self.variable, self.base_url = name, url, variable, base_url
+        self._given, self._timeout = api_key and secrets.api_key(api_key), timeout
+
+    def key(self, needed: bool = False) -> str:
+        """A key from the environment goes only to the service's own address."""
+        found = "" if self.base_url else os.environ.get(self.variable, "")
+        key = (self._given or key_from_environment(found)).get_secret_value()
+        if needed and not key:
+            raise UsageError(f"{self.name} needs a key. Set {self.variable}, or pass api_key.")
+        return key
+
+    async def json(self, path: str, query: Any = None, at: str = "", **options: Any) -> Any:
+        """The decoded reply to a GET, or to a POST of `json`. A short wait is sat out once."""
+        root = self.base_url or at or self.url
+        url = http_url(root.rstrip("/") + path).update_query(query or {})
+        method = "POST" if "json" in options else "GET"
+        ask = partial(send, self.name, method, url, MAX_REPLY_BYTES, self._timeout, **options)
+        response, data = await ask()
+        if response.status in (429, 503) and 0 <= retry_after(response) <= PATIENCE:
+            await asyncio.sleep(retry_after(response))
+            response, data = await ask()
         try:
             reply = msgspec.json.decode(data)
         except ValueError:
@@ -109,6 +93,19 @@ def http_url(text: str) -> URL:
     except ValueError:
         pass
     raise UsageError("The address of a service must be a URL such as https://example.com.")
+
+
+async def send(
+    name: str, method: str, url: URL, limit: int, seconds: float, **options: Any
+) -> tuple[aiohttp.ClientResponse, bytes]:
+    """One request. A redirect is not followed, since it would take a key somewhere else."""
+    options["headers"] = {"User-Agent": USER_AGENT, **options.get("headers", {})}
+    http, proxy = await transport.session(), transport.proxy_for(url)
+    async with (
+        reaching(name, seconds),
+        http.request(method, url, proxy=proxy, allow_redirects=False, **options) as response,
+    ):
+        return response, await read_body(response, limit, f"The reply of {name}")
 
 
 @asynccontextmanager
@@ -148,9 +145,8 @@ def retry_after(response: aiohttp.ClientResponse) -> int:
 def refused(response: aiohttp.ClientResponse) -> str:
     status, wait = response.status, retry_after(response)
     if status == 429:
-        return (
-            f"has had too many requests (429). Try again {f'in {wait} s' if wait > 0 else 'later'}."
-        )
+        when = f"in {wait} s" if wait > 0 else "later"
+        return f"has had too many requests (429). Try again {when}."
     if status >= 500:
         return f"has a fault ({status}). Try again later."
     return f"{'has no such page' if status in (404, 410) else 'refused the request'} ({status})."

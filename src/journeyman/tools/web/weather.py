@@ -1,7 +1,6 @@
 """The weather now and in the days ahead, from one of three services."""
 
 import re
-from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
@@ -10,14 +9,17 @@ from pydantic import SecretStr
 
 from journeyman.errors import ToolError, UsageError
 from journeyman.tools.toolbox import Toolbox, one_line
-from journeyman.tools.web.service import Key, Refusal, Service
+from journeyman.tools.web.service import Refusal, Service
 
 Units: TypeAlias = Literal["metric", "imperial"]
 Number: TypeAlias = float | str | None
+# The place and its namesakes, then a row for now or for each day: the time, the sky, and in metric
+# units the values that _NOW or _DAILY names.
+Report: TypeAlias = tuple[list[str], list[tuple[Any, ...]]]
 _SERVICES = {
-    "open-meteo": ("Open-Meteo", "https://api.open-meteo.com"),
-    "weatherapi": ("WeatherAPI.com", "https://api.weatherapi.com"),
-    "wttr": ("wttr.in", "https://wttr.in"),
+    "open-meteo": ("Open-Meteo", "https://api.open-meteo.com", "OPEN_METEO_API_KEY"),
+    "weatherapi": ("WeatherAPI.com", "https://api.weatherapi.com", "WEATHERAPI_KEY"),
+    "wttr": ("wttr.in", "https://wttr.in", ""),
 }
 _GEOCODER = "https://geocoding-api.open-meteo.com"
 _DEGREES = r"([-+]?\d+(?:\.\d+)?)°?\s*"
@@ -57,15 +59,6 @@ _WMO = {
 }
 
 
-@dataclass
-class _Report:
-    """In metric units. `rows` is the present moment, or else one row a day."""
-
-    place: str
-    rows: list[tuple[Any, ...]]  # time, sky, and the values that _NOW or _DAILY names
-    namesakes: str = ""
-
-
 class Weather(Toolbox):
     """The tools `weather` and `forecast`, configured.
 
@@ -91,8 +84,8 @@ class Weather(Toolbox):
             raise UsageError(f"The weather services are {', '.join(_SERVICES)}, not {service!r}.")
         if units not in ("metric", "imperial"):
             raise UsageError(f"units must be 'metric' or 'imperial', not {units!r}.")
-        self._service, self._units, self._key = service, units, Key(api_key, base_url)
-        self._base_url, self._timeout = base_url, timeout
+        self._kind, self._units = service, units
+        self._services = {k: Service(*v, base_url, api_key, timeout) for k, v in _SERVICES.items()}
         self._offer(self.weather, self.forecast, effect="read")
 
     async def weather(self, place: str, units: Units | None = None) -> str:
@@ -117,71 +110,77 @@ class Weather(Toolbox):
     async def _tell(self, place: str, days: int, units: Units | None) -> str:
         if not (place := one_line(place)).strip(",. /"):
             raise ToolError("Give a place, such as Paris. Ask the user if you do not know it.")
-        kind = self._service or ("weatherapi" if self._key.get("WEATHERAPI_KEY") else "open-meteo")
-        name, url = _SERVICES[kind]
-        service = Service(name, self._base_url or url, self._timeout)
-        ask = {"open-meteo": self._open_meteo, "weatherapi": self._weatherapi, "wttr": _wttr}[kind]
-        imperial = (units or self._units) == "imperial"
+        kind = self._kind or ("weatherapi" if self._services["weatherapi"].key() else "open-meteo")
+        service, imperial = self._services[kind], (units or self._units) == "imperial"
+        ask = {"open-meteo": _open_meteo, "weatherapi": _weatherapi, "wttr": _wttr}[kind]
         with service.understood():
             if not (report := await ask(service, place, days)):
                 raise ToolError(
-                    f"{name} knows no place {place!r}. Check the spelling, or give a nearby "
-                    'city, as in "Paris, France", or coordinates.'
+                    f"{service.name} knows no place {place!r}. Check the spelling, or give a "
+                    'nearby city, as in "Paris, France", or coordinates.'
                 )
-            rows = [(_day if days else _moment)(imperial, *row) for row in report.rows[: days or 1]]
-        if len(rows) < days:
-            rows.append("Later days are not available.")
-        if report.namesakes:
-            rows.append(f"Other places of this name: {report.namesakes}.")
-        return "\n".join([report.place, *rows, f"Source: {name}"])
-
-    async def _open_meteo(self, service: Service, place: str, days: int) -> _Report | None:
-        paid = {"apikey": key} if (key := self._key.get("OPEN_METEO_API_KEY")) else {}
-
-        def at(url: str) -> Service:
-            url = url.replace("//", "//customer-") if paid else url
-            return Service(service.name, self._base_url or url, service.timeout)
-
-        others: list[str] = []
-        if not (point := _coordinates(place)):
-            if not (found := await _geocode(at(_GEOCODER), place, paid)):
-                return None
-            best = found[0]
-            point = best["latitude"], best["longitude"]
-            namesakes = (one for one in found if one["name"] == best["name"])
-            place, *others = dict.fromkeys(
-                _label(one["name"], one.get("admin1"), one.get("country")) for one in namesakes
-            )
-        names = ["weather_code", *(_DAILY if days else _NOW).split()]
-        query = {"latitude": point[0], "longitude": point[1], "timezone": "auto", **paid}
-        query |= {"daily" if days else "current": ",".join(names), "forecast_days": days or 1}
-        reply = await at(service.url).json("/v1/forecast", query)  # type: ignore[arg-type]
-        columns = [reply["daily"][n] if days else [reply["current"][n]] for n in ["time", *names]]
-        rows = [(time, _WMO.get(sky), *rest) for time, sky, *rest in zip(*columns, strict=True)]
-        return _Report(place, rows, "; ".join(others[:3]))
-
-    async def _weatherapi(self, service: Service, place: str, days: int) -> _Report | None:
-        if not (key := self._key.get("WEATHERAPI_KEY")):
-            raise UsageError("WeatherAPI.com needs a key. Set WEATHERAPI_KEY, or pass api_key.")
-        query = {"key": key, "q": _as_query(place)} | ({"days": str(min(days, 14))} if days else {})
-        try:
-            reply = await service.json(f"/v1/{'forecast' if days else 'current'}.json", query)
-        except Refusal as refusal:
-            if isinstance(refusal.body, dict) and refusal.body.get("error", {}).get("code") == 1006:
-                return None
-            raise
-        where = reply["location"]
-        if days:
-            names = "mintemp_c maxtemp_c totalprecip_mm daily_chance_of_rain"
-            times = [(one["date"], one["day"]) for one in reply["forecast"]["forecastday"]]
-        else:
-            names = "temp_c feelslike_c humidity wind_kph"
-            times = [(where.get("localtime"), reply["current"])]
-        rows = [(t, one["condition"]["text"], *map(one.get, names.split())) for t, one in times]
-        return _Report(_label(where["name"], where.get("region"), where.get("country")), rows)
+            (place, *namesakes), rows = report
+            lines = [(_day if days else _moment)(imperial, *row) for row in rows[: days or 1]]
+        if len(lines) < days:
+            lines.append("Later days are not available.")
+        if namesakes:
+            lines.append(f"Other places of this name: {'; '.join(namesakes[:3])}.")
+        return "\n".join([place, *lines, f"Source: {service.name}"])
 
 
-async def _wttr(service: Service, place: str, days: int) -> _Report | None:
+async def _open_meteo(service: Service, place: str, days: int) -> Report | None:
+    async def ask(url: str, path: str, **query: Any) -> Any:
+        if key := service.key():
+            url, query = url.replace("//", "//customer-"), {**query, "apikey": key}
+        return await service.json(path, query, at=url)
+
+    async def search(name: str, count: int) -> Any:
+        return (await ask(_GEOCODER, "/v1/search", name=name, count=count)).get("results", [])
+
+    places = [place]
+    if not (point := _coordinates(place)):
+        name, *regions = [part.strip() for part in place.split(",") if part.strip()]
+        regions = [_COUNTRIES.get(one.lower().replace(".", ""), one) for one in regions[:1]]
+        found = await search(", ".join([name, *regions]), 10)
+        # The service wants a region spelled as it does. Guessing could pick the wrong Springfield.
+        if not found and regions and (near := await search(name, 5)):
+            labels = (_label(one["name"], one.get("admin1") or one.get("country")) for one in near)
+            raise ToolError(f"There is no {place!r}. Is it one of these? {'; '.join(labels)}")
+        if not found:
+            return None
+        point = found[0]["latitude"], found[0]["longitude"]
+        alike = (one for one in found if one["name"] == found[0]["name"])
+        places = [_label(one["name"], one.get("admin1"), one.get("country")) for one in alike]
+    names = ["weather_code", *(_DAILY if days else _NOW).split()]
+    query = {"latitude": point[0], "longitude": point[1], "timezone": "auto"}
+    query |= {"daily" if days else "current": ",".join(names), "forecast_days": days or 1}
+    reply = await ask(service.url, "/v1/forecast", **query)
+    columns = [reply["daily"][n] if days else [reply["current"][n]] for n in ["time", *names]]
+    rows = [(time, _WMO.get(sky), *rest) for time, sky, *rest in zip(*columns, strict=True)]
+    return list(dict.fromkeys(places)), rows
+
+
+async def _weatherapi(service: Service, place: str, days: int) -> Report | None:
+    query = {"key": service.key(needed=True), "q": _as_query(place)}
+    query |= {"days": str(min(days, 14))} if days else {}
+    try:
+        reply = await service.json(f"/v1/{'forecast' if days else 'current'}.json", query)
+    except Refusal as refusal:
+        if isinstance(refusal.body, dict) and refusal.body.get("error", {}).get("code") == 1006:
+            return None
+        raise
+    where = reply["location"]
+    if days:
+        names = "mintemp_c maxtemp_c totalprecip_mm daily_chance_of_rain"
+        times = [(one["date"], one["day"]) for one in reply["forecast"]["forecastday"]]
+    else:
+        names = "temp_c feelslike_c humidity wind_kph"
+        times = [(where.get("localtime"), reply["current"])]
+    rows = [(t, one["condition"]["text"], *map(one.get, names.split())) for t, one in times]
+    return [_label(where["name"], where.get("region"), where.get("country"))], rows
+
+
+async def _wttr(service: Service, place: str, days: int) -> Report | None:
     def text(record: dict[str, Any], name: str) -> Any:
         return (record.get(name) or [{}])[0].get("value")
 
@@ -200,24 +199,7 @@ async def _wttr(service: Service, place: str, days: int) -> _Report | None:
         chance = max(int(hour["chanceofrain"]) for hour in hours)
         rows.append((day["date"], sky, day["mintempC"], day["maxtempC"], None, chance))
     area = reply["nearest_area"][0]
-    return _Report(_label(*(text(area, part) for part in ("areaName", "region", "country"))), rows)
-
-
-async def _geocode(service: Service, place: str, key: dict[str, str]) -> list[dict[str, Any]]:
-    async def search(name: str, count: int) -> Any:
-        reply = await service.json("/v1/search", {"name": name, "count": count, **key})
-        return reply.get("results", [])
-
-    name, *regions = [part.strip() for part in place.split(",") if part.strip()]
-    regions = [_COUNTRIES.get(region.lower().replace(".", ""), region) for region in regions]
-    found: list[dict[str, Any]] = await search(", ".join([name, *regions[:1]]), 10)
-    if found or not regions:
-        return found
-    # The service wants a region spelled as it does. Guessing could pick the wrong Springfield.
-    if near := await search(name, 5):
-        labels = (_label(one["name"], one.get("admin1") or one.get("country")) for one in near)
-        raise ToolError(f"There is no {place!r}. Is it one of these? {'; '.join(labels)}")
-    return []
+    return [_label(*(text(area, part) for part in ("areaName", "region", "country")))], rows
 
 
 def _coordinates(place: str) -> tuple[float, float] | None:
