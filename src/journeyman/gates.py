@@ -7,6 +7,7 @@ from typing import Any
 
 from journeyman import events as e
 from journeyman import policy
+from journeyman.deadlines import Deadline
 from journeyman.driver import Paused
 from journeyman.errors import StepFailed, ToolError, UsageError
 from journeyman.messages import Json
@@ -54,7 +55,7 @@ async def execute(
     tool, stand_in = call.tool, intercept.get()
     inner.untrusted = f"the result of {tool.name}" if tool.untrusted else None
     try:
-        async with asyncio.timeout(tool.timeout) as timer:
+        with Deadline(tool.timeout) as deadline:
             return await (stand_in(call, lambda _: invoke()) if stand_in else invoke())
     except asyncio.CancelledError:
         if tool.effect == "write":
@@ -66,7 +67,7 @@ async def execute(
             raise ToolError(f"{tool.name} was cancelled.") from None
         raise
     except Exception as error:
-        late = f"timed out after {tool.timeout} s" if timer.expired() else None
+        late = f"timed out after {tool.timeout} s" if deadline.expired else None
         if tool.effect == "write" and _may_have_gone_through(error):
             why = late or f"got no answer ({describe(error).removeprefix('Error: ')[:200]})"
             await unknown_outcome(scope, call.id, tool.name, call.arguments, why)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import io
 import ssl
 import time
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Protocol
 
 from yarl import URL
 
+from journeyman.deadlines import Deadline
 from journeyman.errors import ModelError, Unavailable, UsageError
 
 if TYPE_CHECKING:  # it is a quarter of the start-up time, so it loads at the first request
@@ -139,7 +140,7 @@ class Endpoint:
             self.url = URL()
         if self.url.scheme not in ("http", "https") or not self.url.host:
             raise UsageError("base_url must be a URL such as http://localhost:8080/v1.")
-        if not all(value.isprintable() and value.isascii() for value in headers.values()):
+        if not all(text.isprintable() and text.isascii() for text in (*headers, *headers.values())):
             raise UsageError("The API key or a header holds a line break or an odd character.")
         self.name = str(self.url.with_user(None).with_query(None))  # no password, for messages
         self.server: str | None = None  # what the last reply said that it came from
@@ -147,6 +148,28 @@ class Endpoint:
         self._timeout, self._stall_timeout = timeout, stall_timeout
         self._proxy = proxy or proxy_for(self.url)
         self._ssl = verify if isinstance(verify, ssl.SSLContext) else _trusting(verify)
+        self._heads: dict[tuple[tuple[str, str], ...], bytes] = {}
+
+    @cached_property
+    def _request(self) -> aiohttp.ClientRequest:
+        """Made once and sent by `post`. A session would make it anew, at half a step's cost."""
+        import aiohttp
+
+        proxy = URL(self._proxy) if self._proxy else None
+        return aiohttp.ClientRequest(
+            "POST", self.url, headers=self._headers, proxy=proxy, ssl=self._ssl
+        )
+
+    def _head(self, added: tuple[tuple[str, str], ...]) -> bytes:
+        """All that comes before the body's length. Connecting adds a proxy's password to it."""
+        request, headers = self._request, self._request.headers.copy()
+        headers.update(added)
+        headers.popall("Content-Length", None)
+        url = request.url.with_user(None)
+        target = url if request.proxy and not request.is_ssl() else url.raw_path_qs
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self._heads = {added: f"POST {target} HTTP/1.1\r\n{lines}Content-Length: ".encode()}
+        return self._heads[added]
 
     async def post(
         self,
@@ -155,94 +178,103 @@ class Endpoint:
         refusal: Callable[[int, bytes], ModelError],
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        """Send one request. `refusal` makes the error for a status other than 200."""
-        import aiohttp
-
-        http, status = await session(), None
+        """Send one request. `refusal` makes the error for any status but 200, a redirect too."""
+        http, added = await session(), tuple(headers.items()) if headers else ()
+        connection = status = None
         raw: list[bytes] = []
         try:
-            async with asyncio.timeout(self._timeout) as deadline:
-                async with http.post(
-                    self.url,
-                    data=body if len(body) < 1 << 20 else io.BytesIO(body),  # or aiohttp warns
-                    headers={**self._headers, **headers} if headers else self._headers,
-                    proxy=self._proxy,
-                    ssl=self._ssl,
-                    allow_redirects=False,  # a redirect would take the key somewhere else
-                ) as response:
-                    if (status := response.status) != 200:
-                        raise _advised(refusal(status, await _body(response, raw)), response)
-                    self.server = response.headers.get("Server")
-                    held = response.connection.protocol if response.connection else None
-                    if self.server == "llama.cpp" and held is not None:
-                        held.force_close()  # it hangs up after a stream, unannounced
-                    kind = response.headers.get("Content-Type", "")
-                    if "ndjson" in kind:
-                        await self._read_events(response, LineSplitter(), reader, deadline, raw)
-                    elif "json" in kind:
-                        reader.whole(await _body(response, raw))
-                    else:
-                        await self._read_events(response, EventSplitter(), reader, deadline, raw)
-        except (aiohttp.ClientSSLError, aiohttp.ServerFingerprintMismatch) as error:
-            raise ModelError(
-                f"The certificate of {self.name} was refused: {error}. "
-                "To trust your own authority, pass verify='ca.pem'."
-            ) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Unavailable(
-                f"Cannot reach {self.name}: {error}. Is the server running, and the URL right?"
-            ) from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise Unavailable(f"The proxy answered {error.status} for {self.name}.") from None
-        except TimeoutError:
-            raise Unavailable(
-                f"{self.name} stalled: no reply in {self._timeout:g} s, or a silence of "
-                f"{self._stall_timeout:g} s within one.",
-                billed=True,
-            ) from None
-        except aiohttp.ClientError as error:
-            cause = type(error).__name__
-            raise Unavailable(
-                f"The connection to {self.name} broke ({cause}).", billed=True
-            ) from None
+            with Deadline(self._timeout) as deadline:
+                assert http.connector
+                connection = await http.connector.connect(self._request, [], http.timeout)
+                protocol, transport = connection.protocol, connection.transport
+                if protocol is None or transport is None:
+                    raise ConnectionResetError
+                protocol.set_response_params(read_until_eof=True)
+                head = self._heads.get(added) or self._head(added)
+                transport.write(b"%b%d\r\n\r\n%b" % (head, len(body), body))
+                while status is None or status < 200:
+                    response, content = await protocol.read()
+                    status = response.code
+                if status != 200:
+                    raise _advised(refusal(status, await _body(content, raw)), response.headers)
+                self.server = response.headers.get("Server")
+                kind = response.headers.get("Content-Type", "")
+                if "ndjson" in kind:
+                    await self._read_events(content, LineSplitter(), reader, deadline, raw)
+                elif "json" in kind:
+                    reader.whole(await _body(content, raw))
+                else:
+                    await self._read_events(content, EventSplitter(), reader, deadline, raw)
+                # llama.cpp hangs up after a stream, unannounced.
+                if self.server != "llama.cpp" and not transport.get_write_buffer_size():
+                    connection.release()
+        except Exception as error:
+            if explained := self._explained(error, connection is not None):
+                raise explained from None
+            raise
         finally:
+            if connection and connection.protocol is not None:
+                connection.protocol.abort()
+                connection.close()
             for tap in taps:
                 tap(self.name, body, status, b"".join(raw))
 
+    def _explained(self, error: Exception, sent: bool) -> ModelError | None:
+        import aiohttp
+
+        if isinstance(error, aiohttp.ClientSSLError | aiohttp.ServerFingerprintMismatch):
+            return ModelError(
+                f"The certificate of {self.name} was refused: {error}. "
+                "To trust your own authority, pass verify='ca.pem'."
+            )
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return Unavailable(f"The proxy answered {error.status} for {self.name}.")
+        if not isinstance(error, aiohttp.ClientError | aiohttp.http.HttpProcessingError | OSError):
+            return None
+        if not sent:
+            cause = str(error) if isinstance(error, aiohttp.ClientConnectorError) else "no answer"
+            return Unavailable(
+                f"Cannot reach {self.name}: {cause}. Is the server running, and the URL right?"
+            )
+        if isinstance(error, TimeoutError):
+            return Unavailable(
+                f"{self.name} stalled: no reply in {self._timeout:g} s, or a silence of "
+                f"{self._stall_timeout:g} s within one.",
+                billed=True,
+            )
+        cause = type(error).__name__
+        return Unavailable(f"The connection to {self.name} broke ({cause}).", billed=True)
+
     async def _read_events(
         self,
-        response: aiohttp.ClientResponse,
+        content: aiohttp.StreamReader,
         splitter: EventSplitter,
         reader: Reader,
-        deadline: asyncio.Timeout,
+        deadline: Deadline,
         raw: list[bytes],
     ) -> None:
-        loop, size = asyncio.get_running_loop(), 0
-        slack, next_move = self._stall_timeout / 10, 0.0
-        while chunk := await response.content.readany():
+        size, has_events = 0, False
+        while chunk := await content.readany():
             size = _within_limit(size + len(chunk))
-            events = splitter.feed(chunk)
-            # Comments that keep a connection open are not progress. Moving the deadline costs
-            # as much as parsing an event, so it moves in steps.
-            if events and (now := loop.time()) >= next_move:
-                next_move = now + slack
-                deadline.reschedule(now + self._stall_timeout + slack)
-            if taps or not next_move:  # a JSON reply under the wrong content type has no events
+            if events := splitter.feed(chunk):  # comments keep a connection open, but are no news
+                has_events = True
+                deadline.move(self._stall_timeout)
+            if taps or not has_events:  # a JSON reply under the wrong content type has none
                 raw.append(chunk)
             for data in events:
                 reader.event(data)
         last = splitter.feed(b"\n\n")
         for data in last:
             reader.event(data)
-        if not next_move and not last:
+        if not has_events and not last:
             reader.whole(b"".join(raw))
 
 
-async def _body(response: aiohttp.ClientResponse, parts: list[bytes]) -> bytes:
+async def _body(content: aiohttp.StreamReader, parts: list[bytes]) -> bytes:
     size = 0
-    while chunk := await response.content.readany():
-        size = _within_limit(size + len(chunk))
-        parts.append(chunk)
+    while not content.at_eof():
+        parts.append(await content.readany())
+        size = _within_limit(size + len(parts[-1]))
     return b"".join(parts)
 
 
@@ -252,9 +284,8 @@ def _within_limit(size: int) -> int:
     return size
 
 
-def _advised(error: ModelError, response: aiohttp.ClientResponse) -> ModelError:
+def _advised(error: ModelError, headers: Mapping[str, str]) -> ModelError:
     """Add what the headers say about asking again."""
-    headers = response.headers
     if headers.get("x-should-retry") == "false":
         error.retryable = False
     with suppress(ValueError):
