@@ -12,7 +12,7 @@ from support import Response, delta, events
 from journeyman import Agent, ModelCall, Settings, models, prices
 from journeyman.errors import BadKey, ContextOverflow, UsageError
 from journeyman.messages import Assistant, Call, ToolResult, User
-from journeyman.models import remote, resolve
+from journeyman.models import dropping, resolve
 
 KEY = "key-from-the-environment"
 CHAT = "/chat/completions"
@@ -214,7 +214,7 @@ async def test_a_long_chat_request_that_ollama_answered_is_asked_again_on_its_ow
 
 @pytest.mark.parametrize("kind", [models.OpenAIResponses, models.Anthropic])
 async def test_the_other_formats_know_ollama_by_its_port(server, monkeypatch, kind):
-    monkeypatch.setattr(remote, "_OLLAMA_PORT", server.server_port)
+    monkeypatch.setattr(dropping, "OLLAMA_PORT", server.server_port)
     server.reply(Says("What question?"), ABOUT, Says("Ok."))
     assert await answer(Agent(kind("m", base_url=f"{server.url}/v1")), "word " * 5000) == "Ok."
     assert server.requests[-1].json["truncate"] is False

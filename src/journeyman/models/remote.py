@@ -19,6 +19,7 @@ from journeyman import models, secrets
 from journeyman.errors import BadKey, ModelError, Unavailable, UnknownModel, UsageError
 from journeyman.messages import Json
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply, output_instructions
+from journeyman.models.dropping import Dropping
 from journeyman.models.failures import BadCall, check_choice, failure, is_forced
 from journeyman.models.schemas import Explained
 from journeyman.models.transport import LOOPBACK, Endpoint, Reader
@@ -29,8 +30,6 @@ _GARBLED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MISSHAPEN = (KeyError, IndexError, TypeError, AttributeError)
 _NOT = r"(not support|unsupported|deprecated|not allowed|not permitted|may not|invalid|cannot)"
 _SAMPLING = ("temperature", "top_p")
-_OLLAMA_PORT = 11434
-_OLLAMA_WINDOW = 4096  # its smallest default; no token is shorter than a byte
 
 # Lists of models age in weeks, so what a model lacks is learnt from its own refusal.
 COMPLAINTS = {
@@ -84,7 +83,6 @@ class RemoteModel(Model):
     longest_silence: ClassVar[float] = 120
     media_types: tuple[str, ...] = (*IMAGES, PDF)
     lacks: frozenset[str] = frozenset()
-    _ollama: "RemoteModel | None" = None
 
     def __init__(
         self,
@@ -132,7 +130,7 @@ class RemoteModel(Model):
         self._keyless = self.official and not key and not headers
         self._whole = self._endpoint(self.url(stream=False))
         self._streamed = self._endpoint(self.url(stream=True))
-        self._template_checked = False
+        self._template_checked, self._dropping = False, Dropping(self)
         if self.self_hosted and self._whole.url.host in LOOPBACK and not name.endswith("cloud"):
             self.price = price or Price(0, 0)
 
@@ -204,20 +202,11 @@ class RemoteModel(Model):
         return models.steps(self, max_thoughts=0)
 
     async def post(self, call: ModelCall) -> Reply:
-        if self._ollama:
-            return await self._ollama.complete(call)
+        if native := self._dropping.native:
+            return await native.complete(call)
         body, decoder = self.encode(call), self.decoder(call)
         reply = await self.send(call, body, decoder)
-        is_ollama = getattr(decoder, "is_ollama", False) or self._whole.url.port == _OLLAMA_PORT
-        if not is_ollama or len(body) + reply.usage.output_tokens < _OLLAMA_WINDOW:
-            return reply
-        # On this route Ollama may have dropped messages in silence. Its own route can forbid that.
-        self._ollama = await models.Ollama.behind(self)
-        if not self._ollama:
-            return reply
-        if call.listener:
-            call.listener.discard("Ollama may have dropped the start of the conversation.")
-        return await self._ollama.complete(call)
+        return await self._dropping.checked(call, reply, len(body), decoder)
 
     async def send(self, call: ModelCall, body: bytes, decoder: Decoder) -> Reply:
         endpoint = self._streamed if self.streams(call) else self._whole
