@@ -23,7 +23,7 @@ from journeyman.messages import Json, Media
 from journeyman.secrets import api_key
 from journeyman.threads import background_loop, in_thread
 from journeyman.toolkit import Tool, ToolOptions, tool
-from journeyman.tools.sandbox.limits import require_positive
+from journeyman.tools.toolbox import require_positive
 
 if TYPE_CHECKING:
     import mcp
@@ -74,8 +74,7 @@ class MCP:
         timeout: float = 120,
         connect_timeout: float = 60,
     ) -> None:
-        require_positive("timeout", timeout)
-        require_positive("connect_timeout", connect_timeout)
+        require_positive(timeout=timeout, connect_timeout=connect_timeout)
         target, self._label = _target(server)
         if (env or cwd) if isinstance(target, str) else headers:
             raise UsageError("`headers` are for a URL, and `env` and `cwd` for a command.")

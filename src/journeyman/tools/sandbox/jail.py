@@ -7,12 +7,11 @@ import os
 import shutil
 import stat
 import sys
-import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
 from journeyman.errors import ToolError, UsageError
@@ -87,7 +86,7 @@ class Jail:
             *(self._prlimit, f"--data={self._caps.memory}", f"--fsize={MAX_NEW_BYTES}", "--core=0"),
             f"--nproc={MAX_PROCESSES * 4}",
             *(sys.executable, "-I", "-B", "-u", "-X", "utf8", "-c"),
-            Path(__file__).with_name("guest.py").read_text(),
+            Path(__file__).with_name("guest.py").read_text("utf-8"),
         ]
 
     def _kept(self) -> list[os.DirEntry[str]]:
@@ -101,35 +100,25 @@ class Jail:
             )
         return kept
 
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """Another program could swap a file for a link as it is mounted, or mix in its charts."""
+    async def run_python(self, code: str) -> list[str | Media] | str:
+        """What the program printed, the names of the files that it wrote, and its pictures."""
         import fcntl
 
+        check_length(code)
         folder = os.open(self.folder, os.O_RDONLY)
-        try:
+        try:  # another program could swap a file for a link as it is mounted, or mix in its charts
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
                 await asyncio.sleep(0.05)
-            yield
+            return await self._run(code)
         finally:
             os.close(folder)
 
-    async def run(self, code: str) -> list[str | Media] | str:
-        """What the program printed, the names of the files that it wrote, and its pictures."""
-        check_length(code)
-        async with self._turn():
-            return await self._run(code)
-
     async def _run(self, code: str) -> list[str | Media] | str:
         before, arguments = await in_thread(self._listing), await in_thread(self._arguments)
-        with (
-            tempfile.TemporaryFile() as source,
-            tempfile.TemporaryFile() as output,
-            tempfile.TemporaryFile() as report,
-        ):
+        with TemporaryFile() as source, TemporaryFile() as output, TemporaryFile() as report:
             source.write(code.encode(errors="replace"))
             source.seek(0)
             process = await asyncio.create_subprocess_exec(

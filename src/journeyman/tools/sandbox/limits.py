@@ -1,11 +1,17 @@
 """How far a sandboxed program may go, and what the model hears when it ends."""
 
-import math
 from dataclasses import asdict, dataclass
 
-from journeyman.errors import ToolError, UsageError
+from journeyman.errors import ToolError
+from journeyman.tools.toolbox import require_positive
 
 MAX_CODE_CHARS = 200_000
+MONTY_DIALECT = (
+    "It has no files, network, `yield` or `del`. Generator expressions are not lazy. The clock is "
+    "in UTC. It can import math, statistics, decimal, random, datetime, time, re, json, csv, "
+    "collections, itertools, functools, bisect, dataclasses, base64, hashlib and asyncio, but not "
+    "numpy or pandas."
+)
 SILENT = "The program printed nothing, and its last line has no value."
 
 
@@ -16,8 +22,7 @@ class Caps:
     output_chars: int = 200_000
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            require_positive(name, value)
+        require_positive(**asdict(self))
 
     @property
     def memory(self) -> int:
@@ -34,11 +39,6 @@ class Caps:
     @property
     def too_wordy(self) -> str:
         return f"The program was stopped: its output passed {self.output_chars:,} characters."
-
-
-def require_positive(name: str, value: object) -> None:
-    if not (isinstance(value, int | float) and 0 < value < math.inf):
-        raise UsageError(f"{name} must be a number above 0, not {value!r}.")
 
 
 def check_length(code: str) -> None:

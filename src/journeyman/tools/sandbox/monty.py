@@ -10,22 +10,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from journeyman.errors import needs_extra
+import pydantic_monty as monty
+
 from journeyman.tools.sandbox.limits import SILENT, Caps, check_length, failure
 
-if TYPE_CHECKING:
-    import pydantic_monty as monty
-
-DIALECT = (
-    "It has no files, network, `yield` or `del`. Generator expressions are not lazy. The clock is "
-    "in UTC. It can import math, statistics, decimal, random, datetime, time, re, json, csv, "
-    "collections, itertools, functools, bisect, dataclasses, base64, hashlib and asyncio, but not "
-    "numpy or pandas."
-)
 MAX_WAIT = 300  # seconds, for a free worker
-_pools: dict[tuple[int, type], "monty.AsyncMonty"] = {}
+_pools: dict[tuple[int, type], monty.AsyncMonty] = {}
 
 
 class Program:
@@ -42,8 +34,6 @@ class Program:
 
     async def run(self, code: str) -> str:
         """What the program printed, and its last value. Raises `ToolError` if it fails."""
-        with needs_extra("sandbox"):
-            import pydantic_monty as monty
         check_length(code)
         caps, pool = self.caps, await self._pool()
         limits = monty.ResourceLimits(
@@ -99,13 +89,11 @@ class Program:
             for name in sorted(names.difference(keyword.kwlist))
         )
 
-    async def conclude(self, session: "monty.AsyncMontySession") -> None:
+    async def conclude(self, session: monty.AsyncMontySession) -> None:
         """A last look at a program that has ended well."""
 
-    async def answer(self, step: "monty.AsyncSnapshot") -> "monty.AsyncSnapshot":
+    async def answer(self, step: monty.AsyncSnapshot) -> monty.AsyncSnapshot:
         """Give the program what it waits for: by default an error, unless it only sleeps."""
-        import pydantic_monty as monty
-
         assert not isinstance(step, monty.MontyComplete)
         if isinstance(step, monty.AsyncFunctionSnapshot) and step.is_os_function:
             if step.function_name not in ("time.sleep", "asyncio.sleep"):
@@ -123,9 +111,7 @@ class Program:
     def failure(self, cause: str) -> Exception:
         return failure(cause, "".join(self._printed))
 
-    def _cause(self, error: "monty.MontyError") -> str:
-        import pydantic_monty as monty
-
+    def _cause(self, error: monty.MontyError) -> str:
         if getattr(error, "timed_out", False) or "TimeoutError: feed time limit" in str(error):
             return self.caps.too_slow
         if str(error).startswith("MemoryError: memory limit"):
@@ -134,13 +120,11 @@ class Program:
             return error.display()
         return f"The sandbox broke down: {error}"
 
-    async def _pool(self) -> "monty.AsyncMonty":
+    async def _pool(self) -> monty.AsyncMonty:
         """Workers serve every event loop, and end with this process.
 
         Each kind of program has its own, so that one which calls another cannot starve it.
         """
-        import pydantic_monty as monty
-
         key = os.getpid(), type(self)
         if key not in _pools:  # it starts empty, so the loser of a race leaves no process behind
             pool = monty.AsyncMonty(

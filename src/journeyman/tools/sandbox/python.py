@@ -1,14 +1,12 @@
-"""`run_python`: a model's code runs in a sandbox, and never in this process."""
+"""`run_python`: one program, in Monty or in full CPython."""
 
-from collections.abc import Sequence
 from os import PathLike
 
-from journeyman.context import Context
-from journeyman.errors import UsageError
-from journeyman.messages import Media
+from journeyman.errors import UsageError, needs_extra
 from journeyman.toolkit import Tool
-from journeyman.tools.sandbox.limits import Caps
-from journeyman.tools.sandbox.monty import DIALECT, Program
+from journeyman.tools.sandbox.jail import Jail
+from journeyman.tools.sandbox.limits import MONTY_DIALECT, Caps
+from journeyman.tools.toolbox import Toolbox
 
 _ABOUT = (
     "Run a Python program, and get what it prints and the value of its last line. "
@@ -16,7 +14,7 @@ _ABOUT = (
 )
 
 
-class Python:
+class Python(Toolbox):
     """The `run_python` tool with your own limits, or in full CPython.
 
         Agent(model, tools=[Python(seconds=30)])
@@ -35,6 +33,8 @@ class Python:
     Attributes:
         run_python: The tool itself, as for `tool(python.run_python, approval=True)`.
     """
+
+    run_python: Tool
 
     def __init__(
         self,
@@ -58,36 +58,24 @@ class Python:
             usual.memory_mb if memory_mb is None else memory_mb,
             output_chars,
         )
-        self.run_python = (
-            _monty(caps) if folder is None else _cpython(caps, folder, overwrite, untrusted)
-        )
 
-    async def tools(self, context: Context) -> Sequence[Tool]:
-        return [self.run_python]
+        async def run_python(code: str) -> str:
+            with needs_extra("sandbox"):
+                from journeyman.tools.sandbox.monty import Program
+            return await Program(caps).run(code)
 
-
-def _monty(caps: Caps) -> Tool:
-    async def run_python(code: str) -> str:
-        return await Program(caps).run(code)
-
-    return Tool(run_python, description=f"{_ABOUT} {DIALECT}", effect="read", timeout=None)
-
-
-def _cpython(caps: Caps, folder: str | PathLike[str], overwrite: bool, untrusted: bool) -> Tool:
-    from journeyman.tools.sandbox.jail import Jail
-
-    jail = Jail(folder, caps, overwrite)
-
-    async def run_python(code: str) -> list[str | Media] | str:
-        return await jail.run(code)
-
-    return Tool(
-        run_python,
-        description=f"{_ABOUT} {jail.about}",
-        untrusted=untrusted,
-        harmless=not overwrite,  # all that it can do is add files to its own folder
-        timeout=None,
-    )
+        if folder is None:
+            about = f"{_ABOUT} {MONTY_DIALECT}"
+            self._offer(run_python, description=about, effect="read", timeout=None)
+        else:
+            jail = Jail(folder, caps, overwrite)
+            self._offer(
+                jail.run_python,
+                description=f"{_ABOUT} {jail.about}",
+                untrusted=untrusted,
+                harmless=not overwrite,  # all that it can do is add files to its own folder
+                timeout=None,
+            )
 
 
 run_python = Python().run_python

@@ -5,11 +5,11 @@ So all that it sees comes from the journal: its clock, its random numbers and it
 
 import json
 import re
-from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic_core
+import pydantic_monty as monty
 
 from journeyman import events as e
 from journeyman import steps
@@ -18,11 +18,9 @@ from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Call, Json, Media, ToolResult
 from journeyman.scope import active
 from journeyman.toolkit import Tool
+from journeyman.tools.sandbox.functions import Functions, decoded
 from journeyman.tools.sandbox.limits import Caps, shortened
 from journeyman.tools.sandbox.monty import Program, fits
-
-if TYPE_CHECKING:
-    import pydantic_monty as monty
 
 MAX_ARGUMENT_CHARS, MAX_MEDIA, MAX_LISTED = 2_000_000, 8, 50
 _NOT_AWAITED = "<coroutine object _awaited"
@@ -40,30 +38,15 @@ def _tool(name):
 """
 
 
-def _decoded(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-
-
-def unambiguous(value: Any) -> Any:
-    """A result, quoted if it is a string that would be read back as JSON."""
-    is_json = isinstance(value, str) and _decoded(value) is not value
-    return json.dumps(value, ensure_ascii=False) if is_json else value
-
-
 class ToolProgram(Program):
     workers = 64  # they mostly wait for tools
 
-    def __init__(
-        self, caps: Caps, most_calls: int, functions: Mapping[str, Tool], texts: Collection[str]
-    ) -> None:
+    def __init__(self, caps: Caps, most_calls: int, functions: Functions) -> None:
         super().__init__(caps)
         if not (scope := active()) or not scope.runner:
             raise UsageError("Code mode works only as a tool of an agent.")
-        self._scope, self._most, self._functions, self._texts = scope, most_calls, functions, texts
-        tools = {tool.name: tool for tool in functions.values()}
+        self._scope, self._most, self._functions = scope, most_calls, functions
+        tools = {tool.name: tool for tool in functions.tools.values()}
         self._runner = Runner(scope, tools, scope.runner.middleware)
         self._calls: list[Call] = []
         self._not_awaited: list[str] = []
@@ -130,17 +113,15 @@ class ToolProgram(Program):
         return "".join("\n".join([f"\n{head}:", *lines]) for head, lines in groups.items() if lines)
 
     def preamble(self, code: str) -> str:
-        used = sorted(self._functions.keys() & re.findall(r"\w+", code))
+        used = sorted(self._functions.tools.keys() & re.findall(r"\w+", code))
         defined = "".join(f"{name} = _tool({name!r})\n" for name in used)
         return super().preamble(code) + _PREAMBLE + defined
 
-    async def conclude(self, session: "monty.AsyncMontySession") -> None:
+    async def conclude(self, session: monty.AsyncMontySession) -> None:
         names = await session.feed_run("_not_awaited")
         self._not_awaited = list(map(str, names)) if fits(names, MAX_ARGUMENT_CHARS) else ["tools"]
 
-    async def answer(self, step: "monty.AsyncSnapshot") -> "monty.AsyncSnapshot":
-        import pydantic_monty as monty
-
+    async def answer(self, step: monty.AsyncSnapshot) -> monty.AsyncSnapshot:
         if isinstance(step, monty.AsyncFutureSnapshot):
             # Results go in one at a time and in order, so that tasks wake alike on every replay.
             first = min(step.pending_call_ids)
@@ -150,7 +131,7 @@ class ToolProgram(Program):
         if isinstance(step, monty.AsyncFunctionSnapshot) and step.function_name == "_call_tool":
             try:
                 name, positional, named = step.args
-                arguments = _arguments(tool := self._functions[name], positional, named)
+                arguments = _arguments(tool := self._functions.tools[name], positional, named)
             except Exception as error:  # all of it is the program's own data
                 message = f"The call did not run: {error}"
                 return await step.resume({"exc_type": "TypeError", "message": message})
@@ -178,7 +159,7 @@ class ToolProgram(Program):
         finished = attempt and attempt.finished
         return finished.result if isinstance(finished, e.ToolFinished) else None
 
-    def _settled(self, call: Call) -> "monty.ExternalSettledResult":
+    def _settled(self, call: Call) -> monty.ExternalSettledResult:
         result = self._result(call)
         assert result
         text = result.text
@@ -187,8 +168,8 @@ class ToolProgram(Program):
         if result.error:
             message = f"{call.name}: {text.removeprefix('Error: ')}"
             return {"exc_type": "RuntimeError", "message": message}
-        is_text = call.name in self._texts or result.media
-        return {"return_value": text if is_text else _decoded(text)}
+        is_text = call.name in self._functions.texts or result.media
+        return {"return_value": text if is_text else decoded(text)}
 
 
 def _arguments(tool: Tool, positional: tuple[Any, ...], named: Json) -> Json:
@@ -209,8 +190,6 @@ def _arguments(tool: Tool, positional: tuple[Any, ...], named: Json) -> Json:
 def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):  # its order would differ in the next process
         return sorted(value, key=steps.as_json)
-    return (
-        value.attributes
-        if hasattr(value, "attributes")
-        else pydantic_core.to_jsonable_python(value)
-    )
+    if hasattr(value, "attributes"):  # an instance of the program's own class
+        return value.attributes
+    return pydantic_core.to_jsonable_python(value)
