@@ -289,9 +289,11 @@ async def test_a_map_that_is_simply_awaited_goes_on_from_its_error(flaky):
     assert (flaky.tried[9:], heard[-1]) == ([7], e.Progressed(8, 1, 9))
 
 
-async def test_a_map_can_keep_its_errors(both_ways, flaky):
+async def test_a_maps_failures_are_final_once_they_are_caught(both_ways, flaky):
     async def shown():
-        return list(map(str, await p.map_each(flaky, [7, 8], keep_errors=True)))
+        with pytest.raises(p.Incomplete) as raised:
+            await p.map_each(flaky, [7, 8])
+        return [str(raised.value.errors[0]), str(raised.value.results[1])]
 
     failed, worked = await both_ways(shown)
     assert (failed.endswith("down"), worked, flaky.tried) == (True, "64", [7, 8])

@@ -9,32 +9,29 @@ from journeyman import events as e
 from journeyman.context import Context
 from journeyman.messages import Message
 from journeyman.scope import active
-from journeyman.toolkit import Tool
+from journeyman.tools.toolbox import Toolbox
 
 MAX_ITEMS = 50
 MAX_CHILDREN = 64  # every change saves all lists, so those of earlier children are dropped
 
 
-class Todo(BaseModel):
+class Item(BaseModel):
     goal: str = Field(min_length=1, max_length=500)
     status: e.TaskStatus = "waiting"
 
 
 class _Checklists(BaseModel):
-    by_agent: dict[str, list[Todo]] = {}  # child agents share the conversation's scratchpads
+    by_agent: dict[str, list[Item]] = {}  # child agents share the conversation's scratchpads
 
 
-class Checklist:
+class Checklist(Toolbox):
     """A tool set with `update_plan`. The list lasts for the conversation, and outlives summaries.
 
     Agent(model, tools=[Checklist(), web_search])
     """
 
     def __init__(self) -> None:
-        self._tool = Tool(update_plan, effect="idempotent", harmless=True, internal=True)
-
-    async def tools(self, context: Context) -> Sequence[Tool]:
-        return [self._tool]
+        self._offer(update_plan, effect="idempotent", harmless=True, internal=True)
 
     async def reminder(self, context: Context, messages: Sequence[Message]) -> str | None:
         items = context.scratchpad(_Checklists).by_agent.get(_agent_at(context.scope, context))
@@ -43,7 +40,7 @@ class Checklist:
 
 
 async def update_plan(
-    context: Context, items: Annotated[list[Todo], Field(max_length=MAX_ITEMS)]
+    context: Context, items: Annotated[list[Item], Field(max_length=MAX_ITEMS)]
 ) -> str:
     """Write down your plan for a task of several steps, and update it as each one starts or ends.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, TypeVar
 
 from journeyman import events as e
 from journeyman.branches import parallel
@@ -92,7 +92,6 @@ def _plain(answer: object) -> object:
     return answer
 
 
-@overload
 async def map_each(
     worker: Worker[A, B],
     inputs: Iterable[A],
@@ -100,31 +99,11 @@ async def map_each(
     limit: int = 16,
     progress: Callable[[e.Progressed], object] | None = None,
     done: Mapping[int, B] | None = None,
-    keep_errors: Literal[False] = False,
-) -> list[B]: ...
-@overload
-async def map_each(
-    worker: Worker[A, B],
-    inputs: Iterable[A],
-    *,
-    limit: int = 16,
-    progress: Callable[[e.Progressed], object] | None = None,
-    done: Mapping[int, B] | None = None,
-    keep_errors: Literal[True],
-) -> list[B | Exception]: ...
-async def map_each(
-    worker: Worker[A, B],
-    inputs: Iterable[A],
-    *,
-    limit: int = 16,
-    progress: Callable[[e.Progressed], object] | None = None,
-    done: Mapping[int, B] | None = None,
-    keep_errors: bool = False,
-) -> Any:
+) -> list[B]:
     """The worker's result for each input, in order, with `limit` under way at a time.
 
-    All inputs are tried. If any failed it then raises `Incomplete`, unless `keep_errors` puts the
-    exception in the result's place. `done` has results that are known, by position.
+    All inputs are tried. If any failed it then raises `Incomplete`, which has all results and
+    errors. `done` has results that are known, by position.
 
         summaries = await map_each(summariser, pages, limit=8)
     """
@@ -163,6 +142,5 @@ async def map_each(
     except Exception as error:
         if error not in errors.values() or (scope and scope.driver.fatal):
             raise
-        if not keep_errors:
-            raise Incomplete(results, errors) from error
-    return [errors[n] if n in errors else results[n] for n in range(total)]
+        raise Incomplete(results, errors) from error
+    return [results[number] for number in range(total)]
