@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 from datetime import datetime
 from fractions import Fraction
 from zoneinfo import ZoneInfo
@@ -95,3 +98,16 @@ def test_the_time_in_a_zone(name):
 def test_an_unknown_zone_is_named():
     with pytest.raises(ToolError, match="'Mars' is not a time zone"):
         current_time("Mars")
+
+
+def test_a_machine_without_zones_is_told_what_to_install():
+    program = """
+import sys
+sys.modules["tzdata"] = None
+from journeyman.tools import current_time
+print(current_time())
+current_time("Europe/Oslo")
+"""
+    environment = {**os.environ, "PYTHONTZPATH": ""}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert b"day, 20" in done.stdout and b"pip install 'journeyman[tools]'" in done.stderr

@@ -57,6 +57,7 @@ def test_search_gives_places_and_says_what_it_left_out(folder):
     files = Files(folder)
     assert files.search_files("straße", path="notes") == "notes/a.md:2: STRASSE and Straße"
     assert files.search_files(name="**/*.MD") == "b.md\nnotes/a.md"
+    assert files.search_files(name="notes/**/*.md") == "notes/a.md"
     assert files.search_files("straße").endswith("not UTF-8 text: 1, such as old.txt.")
     assert files.search_files("hit").splitlines()[100].startswith("Only the first 100.")
     with pytest.raises(ToolError, match="save it as UTF-8"):

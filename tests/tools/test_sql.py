@@ -170,3 +170,9 @@ async def test_a_wrong_file_is_named_and_none_is_made(tmp_path):
 async def test_a_superuser_is_refused_with_the_way_out(postgres):
     with pytest.raises(UsageError, match="CREATE ROLE reader"):
         await Database(postgres.format("admin")).query_database("SELECT 1")
+
+
+@pytest.mark.parametrize("options", [{"max_rows": 0}, {"timeout": None}])
+def test_unusable_limits_are_refused(file, options):
+    with pytest.raises(UsageError, match="must be a number above 0"):
+        Database(file, **options)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from journeyman import Agent, Context
@@ -31,3 +34,29 @@ def test_a_part_of_a_text_removes_nothing(tmp_path):
     with pytest.raises(ToolError, match="See list_todos"):
         todo.remove_todo(NOBODY, "Call")
     assert todo.list_todos(NOBODY) == "- [ ] Call the bank"
+
+
+WRITER = """
+import sys, types
+from journeyman import Context
+from journeyman.tools import Todo, saving
+saving.sys = types.SimpleNamespace(platform=sys.argv[1])
+print(flush=True), input()
+for number in range(30):
+    Todo("todo.md").add_todo(Context(None), f"{sys.argv[2]} {number}")
+"""
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "win32"])
+def test_processes_that_write_at_once_lose_no_item(tmp_path, platform):
+    options = {"cwd": tmp_path, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", WRITER, platform]
+    writers = [subprocess.Popen([*command, name], **options) for name in "ab"]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.write(b"\n")
+        writer.stdin.flush()
+    for writer in writers:
+        writer.communicate()
+    assert len((tmp_path / "todo.md").read_text().splitlines()) == 60

@@ -1,9 +1,10 @@
 """The time, as a tool, because a clock in the instructions would spoil prompt caches."""
 
 from datetime import datetime
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from journeyman.errors import ToolError
+from journeyman.errors import ToolError, needs_extra
 from journeyman.toolkit import tool
 
 
@@ -14,17 +15,23 @@ def current_time(timezone: str | None = None) -> str:
     Args:
         timezone: Such as Europe/Oslo. Leave it out for the local time.
     """
-    zone = _zone(timezone) if timezone and timezone.lower() != "local" else None
+    zone = time_zone(timezone) if timezone and timezone.lower() != "local" else None
     now = datetime.now(zone).astimezone(zone)
     return f"{now:%A}, {now.isoformat(timespec='seconds')} ({zone or now.tzname()})"
 
 
-def _zone(name: str) -> ZoneInfo:
-    wanted = name.strip().replace(" ", "_")
-    try:
-        return ZoneInfo(wanted)
-    except (LookupError, ValueError, OSError):
-        for known in sorted(available_timezones()):
-            if f"/{known}".lower().endswith(f"/{wanted}".lower()):
-                return ZoneInfo(known)
+def time_zone(name: str) -> ZoneInfo:
+    """Under its proper name, although macOS and Windows would open it under any case."""
+    if known := _names().get(name.strip().replace(" ", "_").lower()):
+        return ZoneInfo(known)
     raise ToolError(f"{name[:60]!r} is not a time zone. Give a name such as Asia/Tokyo or UTC.")
+
+
+@cache
+def _names() -> dict[str, str]:
+    """Each zone by its name, and by its city."""
+    if not (zones := sorted(available_timezones(), reverse=True)):  # as on Windows
+        with needs_extra("tools"):
+            import tzdata  # type: ignore[import-untyped]  # noqa: F401
+    cities = {zone.rpartition("/")[2].lower(): zone for zone in zones}
+    return cities | {zone.lower(): zone for zone in zones}

@@ -46,15 +46,22 @@ class Files(Toolbox):
             self._offer(self.write_file, self.edit_file, approval=approval)
 
     def _inside(self, path: str) -> Path:
-        if "\0" in path or any(len(os.fsencode(part)) > 255 for part in Path(path).parts):
+        if "\0" in path or any(
+            len(part.encode(errors="replace")) > 255 for part in Path(path).parts
+        ):
             raise ToolError(f"{path[:60]!r} cannot be the name of a file.")
-        real = Path(os.path.realpath(self.folder / path))
+        real = self.folder / path
+        if Path(real.anchor) == Path(self.folder.anchor):  # Windows would log in to //host/share
+            real = Path(os.path.realpath(real))
         # After a loop of links, realpath stops following them.
-        if not real.is_relative_to(self.folder) or os.path.realpath(real) != str(real):
+        if not real.is_relative_to(self.folder) or _is_linked(real):
             raise ToolError(f"{path} is outside the folder. Give a path within it.")
-        if not self._hidden and any(p[0] == "." for p in real.relative_to(self.folder).parts):
+        if not all(map(self._is_shown, real.relative_to(self.folder).parts)):
             raise ToolError(f"{path} is hidden.")
         return real
+
+    def _is_shown(self, name: str) -> bool:
+        return self._hidden or name[0] != "."
 
     def _file(self, path: str) -> Path:
         if not (file := self._inside(path)).is_file():
@@ -65,7 +72,7 @@ class Files(Toolbox):
         """List the files and folders in a folder."""
         if not (folder := self._inside(path)).is_dir():
             raise ToolError(f"There is no folder {path}.")
-        entries = sorted(e for e in folder.iterdir() if self._hidden or e.name[0] != ".")
+        entries = sorted(e for e in folder.iterdir() if self._is_shown(e.name))
         names = [entry.name + "/" * entry.is_dir() for entry in entries[:MAX_ENTRIES]]
         more = [f"and {len(entries) - MAX_ENTRIES} more"] if entries[MAX_ENTRIES:] else []
         return "\n".join([*names, *more]) or "The folder is empty."
@@ -85,7 +92,7 @@ class Files(Toolbox):
             raise ToolError(f"There is no folder {path}.")
         if "\n" in text:
             raise ToolError("Search for text from one line.")
-        pattern, wanted = name.lower().removeprefix("**/"), text.casefold()
+        pattern, wanted = name.lower().removeprefix("**/").replace("**/", "*"), text.casefold()
         found: list[str] = []
         skipped: list[str] = []
         deadline, notes = time.monotonic() + SEARCH_SECONDS, []
@@ -117,10 +124,9 @@ class Files(Toolbox):
             yield start
             return
         for folder, folders, names in os.walk(start, onerror=unreadable):
-            folders[:] = sorted(one for one in folders if self._hidden or one[0] != ".")
-            for file in (
-                Path(folder, one) for one in sorted(names) if self._hidden or one[0] != "."
-            ):
+            shown = sorted(filter(self._is_shown, folders))
+            folders[:] = [one for one in shown if not _is_linked(Path(folder, one))]
+            for file in (Path(folder, one) for one in sorted(filter(self._is_shown, names))):
                 with suppress(ToolError):
                     if (self._inside(str(file)) if file.is_symlink() else file).is_file():
                         yield file
@@ -151,18 +157,20 @@ class Files(Toolbox):
             passage, new = _plain(old).replace("\n", end), _plain(new).replace("\n", end)
             passage = passage if passage in text else old  # the file may mix line ends
             if not old:
-                _save(
-                    file, text + end * (text[-1:] not in "\r\n\ufeff" and new[:1] not in end) + new
-                )
+                gap = end * (text[-1:] not in "\r\n\ufeff" and new[:1] not in end)
+                _save(file, text + gap + new)
             elif (first := text.find(passage)) < 0:
-                raise ToolError(
-                    f"That passage is not in {path}. Read the file, and copy it exactly."
-                )
+                raise ToolError(f"That passage is not in {path}. Read it, and copy exactly.")
             elif text.find(passage, first + 1) >= 0:
                 raise ToolError(f"That passage occurs more than once in {path}. Give more of it.")
             else:
                 _save(file, text.replace(passage, new))
         return f"Changed {path}."
+
+
+def _is_linked(path: Path) -> bool:
+    """Unlike `is_symlink`, by which `os.walk` goes, this knows the junctions of Windows."""
+    return Path(os.path.realpath(path)) != path
 
 
 def _plain(text: str) -> str:

@@ -2,15 +2,14 @@
 
 import os
 import shutil
+import sqlite3
 import sys
-import threading
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from journeyman.errors import ToolError
-
-_writing = threading.Lock()
 
 
 def load(file: Path, limit: int, mend: Callable[[bytes], bytes] = bytes) -> str:
@@ -36,8 +35,9 @@ def changing(file: Path) -> Iterator[None]:
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            if sys.platform == "win32":
-                stack.enter_context(_writing)
+            if sys.platform == "win32":  # it cannot lock a folder, so all writers share one lock
+                lock = sqlite3.connect(Path(tempfile.gettempdir(), "journeyman.lock"), timeout=60)
+                stack.enter_context(closing(lock)).execute("BEGIN EXCLUSIVE")
             else:
                 import fcntl
 

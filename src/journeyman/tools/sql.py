@@ -1,18 +1,20 @@
 """Questions to a SQLite or PostgreSQL database, which the database itself keeps read-only."""
 
 import json
+import os
 import subprocess
 import sys
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import quote
 
 from pydantic import SecretStr
 
 from journeyman import secrets
 from journeyman.errors import ToolError, UsageError, needs_extra
 from journeyman.threads import in_thread
-from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.toolbox import Toolbox, one_line, require_positive
 
 Value: TypeAlias = str | int | float | bool | None
 _SQLITE_TABLES = """SELECT sql FROM sqlite_master
@@ -49,6 +51,7 @@ class Database(Toolbox):
         timeout: float = 30,
         untrusted: bool = True,
     ) -> None:
+        require_positive(max_rows=max_rows, timeout=timeout)
         if (target := str(target)).startswith(("postgresql://", "postgres://")):
             self._url, self._tables, self._password = target, _POSTGRES_TABLES, _password(target)
             dialect = "PostgreSQL, with $1, $2 for parameters"
@@ -107,7 +110,7 @@ def _file_url(path: str) -> str:
     if not file.is_file():
         name = "That" if "://" in path else path  # another database's URL may hold a password
         raise UsageError(f"{name} is neither a SQLite file nor a postgresql:// URL.")
-    return file.as_uri()
+    return f"file:{quote(os.fsencode(file))}"  # SQLite refuses the host that as_uri gives a share
 
 
 def _password(url: str) -> SecretStr:

@@ -1,8 +1,8 @@
-"""A calendar, in an .ics file or on a CalDAV server."""
+"""The calendar's tools."""
 
 import re
 from collections.abc import Callable
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -15,13 +15,13 @@ from journeyman.errors import ToolError, UsageError, needs_extra
 from journeyman.threads import in_thread
 from journeyman.tools import saving
 from journeyman.tools.addresses import mailbox
-from journeyman.tools.clock import _zone
+from journeyman.tools.clock import time_zone
 from journeyman.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from journeyman.tools.calendar.series import Series
 
-MAX_BYTES = 50 << 20
+MAX_BYTES, MAX_DAYS = 50 << 20, 1100
 
 
 class _File:
@@ -83,7 +83,7 @@ class Calendar(Toolbox):
         is_url = isinstance(target, str) and "://" in target
         self._store = CalDAV(str(target), name, username, password) if is_url else _File(target)
         try:
-            self._zone: tzinfo = _zone(timezone) if timezone else tzlocal.get_localzone()
+            self._zone: tzinfo = time_zone(timezone) if timezone else tzlocal.get_localzone()
             self._organizer = organizer and mailbox(organizer)[1]
         except ToolError as error:
             raise UsageError(str(error)) from None
@@ -103,9 +103,20 @@ class Calendar(Toolbox):
             end: The last day, or a time. By default a week is listed.
             containing: Only events with this text in their details.
         """
-        from journeyman.tools.calendar.listing import listing
+        from journeyman.tools.calendar.ics import listing
+        from journeyman.tools.calendar.times import local, moment
 
-        return await listing(self._store.read, self._zone, start, end, containing)
+        zone, day = self._zone, "%a %Y-%m-%d"
+        first = local(moment(start, zone) if start else datetime.now(zone).date(), zone)
+        last = moment(end, zone) if end else first.date() + timedelta(6)
+        stop = local(last if isinstance(last, datetime) else last + timedelta(1), zone)
+        if not timedelta() < stop - first <= timedelta(MAX_DAYS):
+            raise ToolError(f"The end must come after the start, by at most {MAX_DAYS} days.")
+        texts = await self._store.read(first, stop)
+        entries = await in_thread(listing, texts, first, stop, zone, containing)
+        until = f"{stop:{day} %H:%M}" if isinstance(last, datetime) else f"{last:{day}}"
+        period = f"from {first:{day} %H:%M} to {until} ({zone})"
+        return "\n".join([f"Events {period}:", *entries]) if entries else f"No events {period}."
 
     async def create_event(
         self,
@@ -130,8 +141,7 @@ class Calendar(Toolbox):
         """
         from journeyman.tools.calendar.series import Details
 
-        zone = _zone(timezone) if timezone else None
-        details = Details(title, start, end, zone, participants, location, description, repeat)
+        details = Details(title, start, end, timezone, participants, location, description, repeat)
 
         def create(series: "Series") -> str:
             if not series.events:  # or else this call is a repeat of one that went through
@@ -164,14 +174,11 @@ class Calendar(Toolbox):
         """
         from journeyman.tools.calendar.series import Details
 
-        zone = _zone(timezone) if timezone else None
-        details = Details(title, start, end, zone, participants, location, description, repeat)
-        if all(value is None for value in vars(details).values()):
+        details = Details(title, start, end, timezone, participants, location, description, repeat)
+        if all(value is None for name, value in vars(details).items() if name != "zone"):
             raise ToolError("Say what to change, such as start or title.")
-        return await self._edit(
-            id,
-            lambda series: f"Changed. It is on {series.when(series.change(details, occurrence))}.",
-        )
+        when = await self._edit(id, lambda series: series.when(series.change(details, occurrence)))
+        return f"Changed. It is on {when}."
 
     async def cancel_event(self, id: str, occurrence: str | None = None) -> str:
         """Remove an event from the calendar.

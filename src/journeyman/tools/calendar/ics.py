@@ -17,10 +17,12 @@ import x_wr_timezone  # type: ignore[import-untyped]
 from icalendar import Event
 
 from journeyman.errors import ToolError
-from journeyman.tools.calendar.times import every
+from journeyman.tools.calendar.series import Series
+from journeyman.tools.calendar.times import every, instant, occurrences
 from journeyman.tools.saving import newline
 from journeyman.tools.toolbox import one_line
 
+MAX_LISTED = 200
 _EMPTY = "BEGIN:VCALENDAR\r\nVERSION:2.0\r\nPRODID:-//Journeyman//EN\r\nEND:VCALENDAR\r\n"
 _EDGE = re.compile(r"(?i)(?<![^\r\n\ufeff])(BEGIN|END):(VEVENT|VCALENDAR)[ \t]*(?:[\r\n]+|$)")
 _KEY_LINE = re.compile(
@@ -148,6 +150,32 @@ class Document:
             pieces += [self._text[after:begin], new.replace("\r\n", newline(self._text))]
             after, new = end, ""
         return "".join([*pieces, self._text[after:]])
+
+
+def listing(texts: list[str], start: datetime, end: datetime, zone: tzinfo, word: str) -> list[str]:
+    """The events of a period that hold `word`, as a model reads them."""
+    found, problems = [], []
+    for document in map(Document, texts):
+        for id in document.near(start, end):
+            try:
+                series = Series(document.events(id), zone)
+                for one in occurrences(series.events, start, end):
+                    entry = series.entry(id, one)
+                    if word.casefold() in f"{entry} {one.get('DESCRIPTION', '')}".casefold():
+                        found.append((instant(one.start, zone), entry))
+            except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+                problems.append(f"{document.title(id)!r} ({one_line(error, 150)})")
+            if len(found) > 50 * MAX_LISTED:
+                raise ToolError("There are too many events to list. Ask for a shorter period.")
+    entries = [entry for _, entry in sorted(found)[:MAX_LISTED]]
+    if len(found) > MAX_LISTED:
+        entries.append(f"{len(found) - MAX_LISTED} more follow. Ask for a later start.")
+    if problems:
+        entries.append(
+            f"This list may be incomplete. {len(problems)} of the calendar's events cannot be "
+            f"read: {'; '.join(problems[:5])}"
+        )
+    return entries
 
 
 def _unfolded(text: str) -> str:

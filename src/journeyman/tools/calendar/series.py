@@ -11,6 +11,7 @@ from journeyman.errors import ToolError
 from journeyman.tools.addresses import mailbox
 from journeyman.tools.calendar import times
 from journeyman.tools.calendar.times import every, instant, local
+from journeyman.tools.clock import time_zone
 from journeyman.tools.toolbox import one_line
 
 _NO_ADDRESS = "invalid:nomail"  # how calendar programs mark a participant who has only a name
@@ -23,7 +24,7 @@ class Details:
     title: str | None
     start: str | None
     end: str | None
-    zone: tzinfo | None
+    zone: str | None
     participants: list[str] | None
     location: str | None
     description: str | None
@@ -134,11 +135,8 @@ class Series:
             repeat = self._same_rule(event, before)
         if repeat is not None:
             is_off = repeat.strip().lower() in ("", "never", "none")
-            _put(
-                event,
-                "RRULE",
-                None if is_off else times.repetition(repeat, event.start, self._zone),
-            )
+            rule = None if is_off else times.repetition(repeat, event.start, self._zone)
+            _put(event, "RRULE", rule)
             if is_off:
                 _put(event, "RDATE", None)
                 self.events = [event]
@@ -146,7 +144,8 @@ class Series:
             self._carry_exceptions(event, before, length)
 
     def _new_times(self, event: Event, details: Details) -> tuple[date, date]:
-        zone, old = details.zone or self._zone, event.start if "DTSTART" in event else None
+        zone = time_zone(details.zone) if details.zone else self._zone
+        old = event.start if "DTSTART" in event else None
         start = times.moment(details.start or "", zone) if details.start or not old else old
         timed = isinstance(start, datetime)
         if isinstance(start, datetime) and isinstance(old, datetime) and not details.zone:
@@ -158,9 +157,8 @@ class Series:
                 raise ToolError("Give start and end both as dates, or both with a time.")
             end += timedelta(0 if timed else 1)
         elif not isinstance(start, datetime):
-            end = start + (
-                event.duration if old and not isinstance(old, datetime) else timedelta(1)
-            )
+            was_all_day = old and not isinstance(old, datetime)
+            end = start + (event.duration if was_all_day else timedelta(1))
         else:
             length = timedelta(hours=1)
             if isinstance(old, datetime):
