@@ -13,11 +13,10 @@ from journeyman import events as e
 from journeyman import secrets, steps
 from journeyman.brief import Brief, add_tools
 from journeyman.context import Callback, Context, refuse_if_replayed
-from journeyman.driver import Driver, Job, drive
-from journeyman.errors import Diverged
 from journeyman.guard import Guard
 from journeyman.history import History, Prompt, opening
-from journeyman.journal import Journal, JournalTarget
+from journeyman.jobs import Job, drive
+from journeyman.journal import JournalTarget
 from journeyman.limits import Limits
 from journeyman.loop import converse
 from journeyman.messages import Json
@@ -25,6 +24,7 @@ from journeyman.model import Middleware, Model, Settings
 from journeyman.models import resolve
 from journeyman.output import Output
 from journeyman.run import Run
+from journeyman.runnable import Deps, Out, Runnable
 from journeyman.scope import Scope, active
 from journeyman.stream import Stream
 from journeyman.threads import block_on
@@ -33,8 +33,6 @@ from journeyman.toolkit import Tool, ToolSet
 if TYPE_CHECKING:
     from journeyman.memory import Memory
 
-Deps = TypeVar("Deps", default=Any)
-Out = TypeVar("Out", default=str)
 ToolLike: TypeAlias = "Callable[..., Any] | ToolSet | Agent[Any, Any]"
 T = TypeVar("T", bound=ToolLike)
 
@@ -59,7 +57,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     metadata: Json
 
 
-class Agent(Generic[Deps, Out]):
+class Agent(Runnable[Deps, Out]):
     """A model that works on a prompt with tools until it has a valid answer.
 
         agent = Agent("local", tools=[calculator])
@@ -96,7 +94,7 @@ class Agent(Generic[Deps, Out]):
         journal: JournalTarget = None,
     ) -> None:
         checks = [guard if isinstance(guard, Guard) else Guard(guard) for guard in guards]
-        self.name, self.journal = name, Journal.of(journal)
+        super().__init__(name, journal)
         self.brief = Brief(
             name,
             resolve(model),
@@ -170,7 +168,7 @@ class Agent(Generic[Deps, Out]):
 
     async def run(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Run[Out]:
         """Run until finished or paused. Any other end raises a `JourneymanError` with the run."""
-        return await drive(self._start(prompt, **options))
+        return await drive(self.job_for(prompt, **options))
 
     def run_sync(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Run[Out]:
         """`run` for blocking code and notebooks. Ctrl-C leaves the run resumable."""
@@ -178,17 +176,7 @@ class Agent(Generic[Deps, Out]):
 
     def stream(self, prompt: Prompt, **options: Unpack[RunOptions[Deps]]) -> Stream[Out]:
         """`run`, as events that end in `RunFinished` or `RunPaused`."""
-        return Stream(partial(drive, self._start(prompt, **options)))
-
-    async def resume(self, run_id: str, *, deps: Deps | None = None) -> Run[Out]:
-        """Continue a run that is paused, interrupted or failed, or fetch a finished one."""
-        return await drive(self._job(run_id, (), deps))
-
-    def resume_sync(self, run_id: str, *, deps: Deps | None = None) -> Run[Out]:
-        return block_on(self.resume(run_id, deps=deps))
-
-    def resume_stream(self, run_id: str, *, deps: Deps | None = None) -> Stream[Out]:
-        return Stream(partial(drive, self._job(run_id, (), deps)))
+        return Stream(partial(drive, self.job_for(prompt, **options)))
 
     async def __call__(self, prompt: Prompt, *, deps: Deps | None = None) -> Out:
         """Just the output. In a workflow or a tool, it is a recorded step of that run."""
@@ -212,7 +200,7 @@ class Agent(Generic[Deps, Out]):
         assert answer
         return self._read(answer.message.text)
 
-    def _start(
+    def job_for(
         self,
         prompt: Prompt,
         *,
@@ -223,20 +211,15 @@ class Agent(Generic[Deps, Out]):
         history: History = (),
         metadata: Json | None = None,
     ) -> Job:
+        """For servers: a new run, to hand to `jobs.accept` or `jobs.drive`."""
         refuse_if_replayed(self.name, "agent")
         started = e.RunStarted(
             self.name, conversation, user, steps.plain(metadata) if metadata else {}
         )
-        return self._job(run_id, (started, e.Prompted(opening(prompt, history))), deps)
+        return self.job(run_id, None, deps, (started, e.Prompted(opening(prompt, history))))
 
-    def _job(self, run_id: str | None, events: Sequence[e.Recorded], deps: Deps | None) -> Job:
-        return Job(self.journal, run_id, events, self._work, self._read, deps)
+    async def _work(self, scope: Scope) -> tuple[Out, Any]:
+        return await converse(self.brief, scope), UNSET
 
-    async def _work(self, driver: Driver) -> tuple[Out, Any]:
-        return await converse(self.brief, Scope(driver, driver.job.deps)), UNSET
-
-    def _read(self, text: str) -> Out:
-        try:
-            return self.brief.output.parse(text)  # type: ignore[no-any-return]
-        except ValueError as error:
-            raise Diverged(f"The recorded answer does not fit the output type: {error}") from None
+    def _load(self, stored: str) -> Any:
+        return self.brief.output.parse(stored)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from journeyman.run import Run
@@ -16,6 +16,10 @@ class JourneymanError(Exception):
     """The root of all our errors. `run` is the run that the error ended, if there was one."""
 
     run: "Run[Any] | None" = None
+
+    def of(self, run: "Run[Any]") -> Self:
+        self.run = run
+        return self
 
 
 class UsageError(JourneymanError, ValueError):
@@ -60,6 +64,14 @@ class CodeFailed(JourneymanError):
 
 class Busy(JourneymanError):
     """Another driver is working on this conversation."""
+
+    @classmethod
+    def driven(cls, log: str) -> Self:
+        return cls(f"A run is active in {log.lstrip('~')!r}. Try again when it has ended.")
+
+    @classmethod
+    def lost(cls, log: str) -> Self:
+        return cls(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
 
 
 class NotFound(JourneymanError, LookupError):

@@ -166,7 +166,8 @@ class _Loop:
         self.withheld = scope.note(event, show=not brief.output_guards)
         if brief.output_guards and calls:  # no guard reads the text beside calls, so none shows
             scope.show(structs.replace(self.withheld, message=Assistant(calls=calls)))
-        await scope.driver.flush()
+        if calls or brief.validate or brief.output_guards:  # or else a save comes next anyway
+            await scope.driver.flush()
 
     async def beside_guards(self, asking: Awaitable[Reply], guards: Sequence[Guard]) -> Reply:
         """The first model call overlaps the input guards, but counts only if they pass."""

@@ -50,9 +50,9 @@ class Run(Generic[Output_co]):
         if self.status == "finished":
             return self._output
         why = self.error or " ".join(f"[{one.id}] {one.reason}" for one in self.pending)
-        error = NotFinished(f"Run {self.id} is {self.status}, so it has no output. {why}".strip())
-        error.run = self
-        raise error
+        raise NotFinished(f"Run {self.id} is {self.status}, so it has no output. {why}".strip()).of(
+            self
+        )
 
     @property
     def error(self) -> str | None:

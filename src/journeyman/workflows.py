@@ -8,13 +8,14 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 from journeyman import events as e
 from journeyman import steps
 from journeyman.context import Callback, Context, refuse_if_replayed
-from journeyman.driver import Driver, Job, drive
 from journeyman.errors import Diverged, UsageError
-from journeyman.journal import Journal, JournalTarget
+from journeyman.jobs import Job, drive
+from journeyman.journal import JournalTarget
 from journeyman.limits import Limits
 from journeyman.messages import Json
 from journeyman.metering import in_time
 from journeyman.run import Run
+from journeyman.runnable import Runnable
 from journeyman.scope import Scope, active
 from journeyman.secrets import scrub
 from journeyman.stream import Stream
@@ -26,12 +27,14 @@ R = TypeVar("R")
 _RUN_OPTIONS = ("journal", "run_id", "user", "deps", "metadata")
 
 
-class Workflow(Generic[P, R]):
+class Workflow(Runnable[Any, R], Generic[P, R]):
     """An async function that runs again from its start on each resume, while its steps do not.
 
     `run`, `run_sync` and `stream` take the function's arguments, and `journal`, `run_id`, `user`,
     `deps` and `metadata` unless the function has a parameter of that name.
     """
+
+    _is_workflow = True
 
     def __init__(
         self,
@@ -43,11 +46,10 @@ class Workflow(Generic[P, R]):
     ) -> None:
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"A workflow must be an async function, and {function!r} is not.")
-        self.name, self.journal = name or function.__name__, Journal.of(journal)
+        super().__init__(name or function.__name__, journal)
         self._function, self._signature = function, Signature(function, self.name)
         self._limits = limits or Limits(steps=None)
         self._approver = approve and Callback(approve, 1, blocks=True)
-        self._journals: dict[object, Journal] = {}
         functools.update_wrapper(self, function, updated=())
 
     async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -65,30 +67,16 @@ class Workflow(Generic[P, R]):
         )
 
     async def run(self, *args: Any, **kwargs: Any) -> Run[R]:
-        return await drive(self._start(args, kwargs))
+        return await drive(self.job_for(*args, **kwargs))
 
     def run_sync(self, *args: Any, **kwargs: Any) -> Run[R]:
         return block_on(self.run(*args, **kwargs))
 
     def stream(self, *args: Any, **kwargs: Any) -> Stream[R]:
-        return Stream(functools.partial(drive, self._start(args, kwargs)))
+        return Stream(functools.partial(drive, self.job_for(*args, **kwargs)))
 
-    async def resume(
-        self, run_id: str, *, journal: JournalTarget = None, deps: Any = None
-    ) -> Run[R]:
-        return await drive(self._job(journal, run_id, (), deps))
-
-    def resume_sync(
-        self, run_id: str, *, journal: JournalTarget = None, deps: Any = None
-    ) -> Run[R]:
-        return block_on(self.resume(run_id, journal=journal, deps=deps))
-
-    def resume_stream(
-        self, run_id: str, *, journal: JournalTarget = None, deps: Any = None
-    ) -> Stream[R]:
-        return Stream(functools.partial(drive, self._job(journal, run_id, (), deps)))
-
-    def _start(self, args: tuple[Any, ...], kwargs: Json) -> Job:
+    def job_for(self, /, *args: Any, **kwargs: Any) -> Job:
+        """For servers: a new run, to hand to `jobs.accept` or `jobs.drive`."""
         refuse_if_replayed(self.name, self.name)
         signature = self._signature
         journal, run_id, user, deps, metadata = (
@@ -101,20 +89,22 @@ class Workflow(Generic[P, R]):
             raise UsageError(f"{self.name}: {error}") from None
         arguments = {name: signature.dump(name, value) for name, value in values.items()}
         started = e.RunStarted(self.name, None, user, steps.plain(metadata or {}), arguments)
-        return self._job(journal, run_id, [started], deps)
+        return self.job(run_id, journal, deps, [started])
 
-    def _job(self, target: JournalTarget, run_id: str | None, events: Any, deps: Any) -> Job:
-        if target is None:
-            target = self.journal
-        elif not isinstance(target, Journal):
-            if target not in self._journals:
-                self._journals[target] = Journal(target)
-            target = self._journals[target]
-        return Job(target, run_id, events, self._work, self._read, deps, is_workflow=True)
+    def job_from_json(self, arguments: object) -> Job:
+        """`job_for`, from a client's arguments, which can never be taken for options of the run."""
+        names = self._signature.given.parameters
+        if not isinstance(arguments, dict) or arguments.keys() - names.keys():
+            raise UsageError(f"{self.name} is a workflow, with the arguments {list(names)}.")
+        try:
+            values = {name: self._signature.load(name, data) for name, data in arguments.items()}
+        except ValueError as error:
+            raise UsageError(f"arguments.{error}") from None
+        return self.job_for(**values)
 
-    async def _work(self, driver: Driver) -> tuple[R, Any]:
-        assert driver.log.started
-        signature, recorded = self._signature, driver.log.started.arguments or {}
+    async def _work(self, scope: Scope) -> tuple[R, Any]:
+        assert scope.driver.log.started
+        signature, recorded = self._signature, scope.driver.log.started.arguments or {}
         try:
             missing = [
                 name
@@ -127,7 +117,6 @@ class Workflow(Generic[P, R]):
         except ValueError as error:
             raise Diverged(f"The recorded arguments do not fit {self.name}: {error}") from None
         defaults = {name: one.default for name, one in signature.given.parameters.items()}
-        scope = Scope(driver, driver.job.deps)
         stored = scrub(await steps.within(scope, None, self._body(defaults | values, scope)))
         return self._read(stored), stored
 
@@ -138,11 +127,8 @@ class Workflow(Generic[P, R]):
         value = await in_time(self._function(*bound.args, **bound.kwargs), self._limits.seconds)
         return self._signature.dump(RESULT, value)
 
-    def _read(self, stored: Any) -> R:
-        try:
-            return self._signature.load(RESULT, stored)  # type: ignore[no-any-return]
-        except ValueError as error:
-            raise Diverged(f"The recorded result does not fit {self.name}: {error}") from None
+    def _load(self, stored: Any) -> Any:
+        return self._signature.load(RESULT, stored)
 
 
 class _WorkflowDecorator(Protocol):

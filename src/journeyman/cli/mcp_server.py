@@ -22,9 +22,9 @@ from journeyman.cli import options
 from journeyman.cli.answers import describe_pending
 from journeyman.cli.terminal import say
 from journeyman.context import Context
-from journeyman.driver import Driver, Job, drive
 from journeyman.effects import Runner
 from journeyman.errors import JourneymanError, UsageError, needs_extra
+from journeyman.jobs import Job, drive
 from journeyman.journal import new_id
 from journeyman.messages import Call, Json, Media, ToolResult
 from journeyman.metering import in_time
@@ -168,7 +168,8 @@ class _Service:
     async def _use_tool(self, run_id: str, name: str, arguments: Json) -> Run[Any]:
         brief = self._agent.brief
 
-        async def work(driver: Driver) -> tuple[None, None]:
+        async def work(root: Scope) -> tuple[None, None]:
+            driver = root.driver
             scope = Scope(driver, None, "", (("", brief.limits),), brief.approver, brief.model)
             if self._taint:
                 scope.taint(self._taint.source)

@@ -14,9 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from journeyman import events as e
-from journeyman.driver import accept
 from journeyman.errors import NotFound, UsageError
 from journeyman.history import History, Prompt
+from journeyman.jobs import accept
 from journeyman.journal import Budget, new_id
 from journeyman.log import Log
 from journeyman.memory import Fact

@@ -9,13 +9,14 @@ from journeyman import prices, secrets
 from journeyman.agent import Agent
 from journeyman.brief import Brief, Handoff
 from journeyman.context import settled
-from journeyman.driver import Driver, Job, drive
 from journeyman.errors import NotFound, UsageError
 from journeyman.history import History, Prompt
+from journeyman.jobs import Job, drive
 from journeyman.journal import Journal
 from journeyman.memory import Memory, places
 from journeyman.messages import Json
 from journeyman.run import Run
+from journeyman.scope import Scope
 from journeyman.store import RunInfo, tenant_of
 from journeyman.stream import Feed
 from journeyman.workflows import Workflow
@@ -59,33 +60,26 @@ class Catalog:
 
     def opening(self, agent: Served, given: Prompt | Json, history: History) -> Job:
         """A job for a prompt, or for a workflow's arguments."""
-        if isinstance(agent, Agent):
-            if isinstance(given, dict):
-                raise UsageError(f"{agent.name} is an agent: give it a prompt, not arguments.")
-            return replace(agent._start(given, history=history), journal=self.journal)
-        names = agent._signature.given.parameters
-        # Any other name might be taken for an option of the run, such as `journal`.
-        if not isinstance(given, dict) or given.keys() - names.keys():
-            raise UsageError(f"{agent.name} is a workflow, with the arguments {list(names)}.")
-        try:
-            values = {name: agent._signature.load(name, data) for name, data in given.items()}
-        except ValueError as error:
-            raise UsageError(f"arguments.{error}") from None
-        return replace(agent._start((), values), journal=self.journal)
+        if not isinstance(agent, Agent):
+            return replace(agent.job_from_json(given), journal=self.journal)
+        if isinstance(given, dict):
+            raise UsageError(f"{agent.name} is an agent: give it a prompt, not arguments.")
+        return replace(agent.job_for(given, history=history), journal=self.journal)
 
     async def drive(self, info: RunInfo, feed: Feed | None = None) -> Run[Any]:
         """Take a run that is in the journal as far as it can go."""
         agent, tenant = self.find(info.name), tenant_of(info.id)
         user = info.user and info.user.removeprefix(prefix_of(tenant))
+        job = agent.job(info.id, self.journal)
 
-        async def work(driver: Driver) -> tuple[Any, Any]:
+        async def work(scope: Scope) -> tuple[Any, Any]:
             if self._deps and job.deps is None:  # in the run, so that a failure ends it
                 job.deps = await settled(self._deps(tenant, user or None))
                 secrets.watch(job.deps)
-            return await agent._work(driver)
+            scope.deps = job.deps
+            return await job.work(scope)
 
-        job = Job(self.journal, info.id, (), work, agent._read, None, isinstance(agent, Workflow))
-        return await drive(job, feed)
+        return await drive(replace(job, work=work), feed)
 
     def streams(self, started: e.RunStarted) -> bool:
         """Whether a run's text may be shown before it is known to be a valid answer."""

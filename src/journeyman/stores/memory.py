@@ -38,7 +38,7 @@ class MemoryStore:
         with self._lock:
             kept = self._logs.setdefault(log, _Log())
             if kept.driven:
-                raise Busy(f"A run is active in {log.lstrip('~')!r}. Try again when it has ended.")
+                raise Busy.driven(log)
             start = length if kept.epoch == epoch else 0
             kept.epoch, kept.driven = next(self._epochs), True
             return Claim(kept.epoch, start, kept.events[start:])
@@ -56,7 +56,7 @@ class MemoryStore:
         with self._lock:
             kept = self._logs.get(log) or _Log()
             if epoch not in (None, kept.epoch) or len(kept.events) < after:
-                raise Busy(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
+                raise Busy.lost(log)
             if len(kept.events) > after:
                 return kept.events[after:]
             for event in events:

@@ -86,7 +86,7 @@ class PostgresStore:
                 query = "SELECT nextval('epochs'), (SELECT epoch FROM logs WHERE name = ?)"
                 mine, last = db.execute(query, [log]).fetchone()
             if not (row := db.execute(_CLAIM, [log, mine, last]).fetchone()):
-                raise Busy(f"A run is active in {log.lstrip('~')!r}. Try again when it has ended.")
+                raise Busy.driven(log)
             start = min(length, row[1]) if last == epoch else 0
             return Claim(mine, start, self._events(db, row[0], start, row[1]))
 
@@ -131,7 +131,7 @@ class PostgresStore:
             if landed and (is_current or release):
                 return ()
             if not is_current or (not missed and (events or size < after)):
-                raise Busy(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
+                raise Busy.lost(log)
             return missed
 
         missed = await self.database.run(work, log)

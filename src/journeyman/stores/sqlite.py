@@ -66,7 +66,7 @@ class SQLiteStore:
         def work(db: Connection) -> Claim:
             id, size, last, driver, _ = _log(db, log)
             if self._is_driven(log, driver):
-                raise Busy(f"A run is active in {log.lstrip('~')!r}. Try again when it has ended.")
+                raise Busy.driven(log)
             start = length if last == epoch else 0
             claim = Claim(max(last + 1, time.time_ns()), start, self._events(db, id, start, size))
             db.execute(
@@ -105,7 +105,7 @@ class SQLiteStore:
                 self._release(db, stale, self._unreleased.pop(stale))
             id, size, last, *_ = _log(db, log)
             if epoch not in (None, last) or size < after:
-                raise Busy(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
+                raise Busy.lost(log)
             if size > after:
                 return self._events(db, id, after, size)
             if events:
