@@ -2,18 +2,18 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from journeyman.errors import UsageError, needs_extra
 from journeyman.index.embedders import Embedder, resolve
 from journeyman.index.items import Hit, Item, Source, Where, conditions
-from journeyman.index.ranking import rank
+from journeyman.index.ranking import ranked
 from journeyman.index.sqlite import SQLiteStorage
-from journeyman.index.storage import Storage
-from journeyman.index.words import query_terms
+from journeyman.index.tables import Partition, Storage, T, rows
 from journeyman.secrets import scrub
 from journeyman.stores import in_postgres
 from journeyman.threads import in_thread
@@ -65,28 +65,41 @@ class Index:
         If embedding then fails they stay, and are embedded before the next search.
         """
         await self._missing()
-        unique = {item.id: item for item in await in_thread(_storable, list(items))}
-        await self._storage.put(self._partition, list(unique.values()))
+        await self.replace(await in_thread(_own_sources, list(items)))
         await self.embed()
 
     async def get(self, id: str) -> Item | None:
-        return next(iter(await self._storage.select(self._partition, [scrub(id)], (), 1)), None)
+        found = await self._read(lambda part: part.select(part.keys("id", [scrub(id)]), 1))
+        return found[0][2] if found else None
 
     async def items(self, *, where: Where | None = None, limit: int | None = None) -> list[Item]:
         """In the order in which they were put."""
-        most = -1 if limit is None else limit
-        return await self._storage.select(self._partition, None, conditions(scrub(where)), most)
+        wanted, most = conditions(scrub(where)), 1 << 62 if limit is None else max(limit, 0)
+        found = await self._read(lambda part: part.select(part.matching(wanted), most))
+        return [item for _, _, item in found]
 
     async def count(self) -> int:
-        return await self._storage.count(self._partition)
+        return await self._read(lambda part: part.items)
 
     async def delete(self, *ids: str) -> int:
         """Returns how many there were. Their bytes may stay in the file until `scrub`."""
-        return await self._storage.delete(self._partition, scrub(ids))
+
+        def delete(part: Partition) -> int:
+            part.swap(old := part.keys("id", scrub(ids)))
+            return len(old)
+
+        return await self._write(delete)
 
     async def erase(self) -> int:
         """Delete all of this partition, and `scrub`. Returns how many items it had."""
-        count = await self._storage.clear(self._partition)
+
+        def erase(part: Partition) -> int:
+            part.swap([key for (key,) in part.execute("SELECT key FROM items WHERE part = ?")])
+            part.execute("DELETE FROM sources WHERE part = ?")
+            part.execute("DELETE FROM partitions WHERE key = ?")
+            return part.items
+
+        count = await self._write(erase)
         await self.scrub()
         return count
 
@@ -108,65 +121,114 @@ class Index:
             await self.embed()
         if missing is not None:
             [vector] = await self._vectors([query], is_query=True)
-        terms = await in_thread(query_terms, query)
-        found = await self._storage.find(self._partition, terms, vector, wanted, max(2 * k, 100))
         floor = self.embedder.floor if self.embedder else 1
-        return (await in_thread(rank, terms, found, floor))[:k]
+
+        def search(part: Partition) -> list[Hit]:
+            _check_width(part, vector)
+            return ranked(part, query, vector, part.matching(wanted), k, floor)
+
+        return await self._read(search)
 
     async def stamps(self) -> dict[str, str]:
         """The stamp of each source that `replace` was given."""
-        return await self._storage.stamps(self._partition)
+        sql = "SELECT name, stamp FROM sources WHERE part = ?"
+        return await self._read(lambda part: dict(part.execute(sql)))
 
     async def replace(self, sources: Mapping[str, Source | None]) -> None:
         """Swap all items of these sources at once. `None` removes one. Nothing is embedded yet."""
+        new = await in_thread(rows, sources)
 
-        def checked() -> dict[str, Source | None]:
-            return {
-                name: one and Source(one.stamp, one.items and _storable(one.items))
-                for name, one in sources.items()
-            }
+        def replace(part: Partition) -> None:
+            changed = [name for name, one in sources.items() if not one or one.items is not None]
+            part.swap(part.keys("source", changed) | part.keys("id", [row.id for row in new]), new)
+            sql = "DELETE FROM sources WHERE part = ? AND name = ?"
+            part.db.executemany(sql, [(part.key, name) for name in sources])
+            stamps = [(part.key, name, x.stamp) for name, x in sources.items() if x and x.stamp]
+            part.db.executemany("INSERT INTO sources VALUES (?, ?, ?)", stamps)
 
-        await self._storage.replace(self._partition, await in_thread(checked))
+        await self._write(replace, create=True)
 
     async def embed(self, progress: Callable[[int, int], object] | None = None) -> int:
         """Embed the items that lack a vector, which is all of them if the embedder has changed.
 
         `progress` hears how many are done, and of how many. Returns that number.
         """
-        storage, partition, done = self._storage, self._partition, 0
-        if not (self.embedder and (state := await storage.embedding(partition))):
+        if not self.embedder:
             return 0
-        if state[0] != self.embedder.name:
-            await storage.use_embedder(partition, self.embedder.name)
-            state = None, await storage.count(partition)
-        while done < state[1] and (texts := await storage.unembedded(partition, _BATCH)):
-            vectors = dict(zip(texts, await self._vectors(list(texts.values())), strict=True))
-            await storage.save_vectors(partition, self.embedder.name, vectors)
+        name, done = self.embedder.name, 0
+
+        def begin(part: Partition) -> None:
+            if part.embedder != name:
+                part.execute("UPDATE vectors SET data = NULL WHERE part = ? AND data IS NOT NULL")
+                part.update(embedder=name, width=None)
+
+        def batch(part: Partition) -> dict[int, str]:
+            sql = """SELECT key, ltrim(title || ?3 || text, ?3) FROM vectors CROSS JOIN items
+                WHERE vectors.part = ?1 AND data IS NULL AND key = item LIMIT ?2"""
+            return dict(part.execute(sql, _BATCH, "\n"))
+
+        def save(keys: Iterable[int], vectors: list[bytes], part: Partition) -> None:
+            if part.key and part.embedder != name:
+                raise UsageError(f"Another program is embedding this index with {part.embedder}.")
+            _check_width(part, vectors[0])
+            values = zip(map(part.storage.vector, vectors), keys, strict=True)
+            part.db.executemany("UPDATE vectors SET data = ? WHERE item = ?", values)
+            part.update(width=len(vectors[0]))
+
+        part, total = await self._read(_unembedded)
+        if part.items and part.embedder != name:
+            await self._write(begin)
+            total = part.items
+        while done < total and (texts := await self._read(batch)):
+            await self._write(partial(save, texts, await self._vectors(list(texts.values()))))
             done += len(texts)
             if progress:
-                progress(done, max(done, state[1]))
+                progress(done, max(done, total))
         return done
 
     def close(self) -> None:
         """Let go of the file, for all partitions. It is optional, and the next use reopens it."""
         self._storage.close()
 
+    def _read(self, work: Callable[[Partition], T]) -> Awaitable[T]:
+        storage = self._storage
+        return storage.read(lambda db: work(Partition.open(storage, db, self._partition)))
+
+    def _write(self, work: Callable[[Partition], T], create: bool = False) -> Awaitable[T]:
+        def change(db: Any) -> T:
+            if create:
+                sql = "INSERT INTO partitions (name) VALUES (?) ON CONFLICT DO NOTHING"
+                db.execute(sql, [self._partition])
+            return work(Partition.open(self._storage, db, self._partition))
+
+        return self._storage.write(change, self._partition)
+
     async def _missing(self) -> int | None:
         """How many items lack a vector, or `None` if there is no item or no embedder."""
-        if not (self.embedder and (state := await self._storage.embedding(self._partition))):
+        if not self.embedder:
             return None
-        if state[0] not in (None, self.embedder.name):
+        part, missing = await self._read(_unembedded)
+        if part.items and part.embedder not in (None, self.embedder.name):
             raise UsageError(
-                f"{self.path or 'The index'} was embedded with {state[0]}, not "
+                f"{self.path or 'The index'} was embedded with {part.embedder}, not "
                 f"{self.embedder.name}. Use that model, "
                 "or embed it again with `Knowledge.add` or `Index.embed`."
             )
-        return state[1]
+        return missing if part.items else None
 
     async def _vectors(self, texts: Sequence[str], is_query: bool = False) -> list[bytes]:
         assert self.embedder
         given = await (self.embedder.embed_queries if is_query else self.embedder.embed)(texts)
         return await in_thread(_packed, given, len(texts), self.embedder.name)
+
+
+def _own_sources(items: Sequence[Item]) -> dict[str, Source]:
+    return {scrub(str(item.id)): Source("", [item]) for item in items}
+
+
+def _unembedded(part: Partition) -> tuple[Partition, int]:
+    sql = "SELECT count(*) FROM vectors WHERE part = ? AND data IS NULL"
+    return part, part.execute(sql).fetchone()[0]
 
 
 def _packed(vectors: object, count: int, embedder: str) -> list[bytes]:
@@ -175,18 +237,13 @@ def _packed(vectors: object, count: int, embedder: str) -> list[bytes]:
     return packed(vectors, count, embedder)
 
 
-def _storable(items: Sequence[Item]) -> list[Item]:
-    """With secrets masked and broken Unicode mended."""
-    found = []
-    for item in items:
-        if not all(isinstance(text, str) for text in (item.id, item.text, item.title)):
-            raise UsageError(f"The id, text and title of item {item.id!r} must be text.")
-        try:
-            found.append(Item(*scrub((item.id, item.text, dict(item.metadata), item.title))))
-        except (TypeError, RecursionError) as error:
-            raise UsageError(f"The metadata of item {item.id!r} is not JSON: {error}") from None
-    return found
-
-
 def without_login(url: str) -> str:
     return re.sub(r"(?<=//).*@|\?.*", "", url)
+
+
+def _check_width(part: Partition, vector: bytes | None) -> None:
+    if vector and part.width not in (None, len(vector)):
+        raise UsageError(
+            f"{part.embedder} now gives vectors of another length than the index holds. "
+            "Give the changed model a new name, and the index is embedded again."
+        )

@@ -1,45 +1,96 @@
-"""The tables of an index in SQLite, and the changes that keep them in step."""
+"""An index's tables, and the SQL that keeps them in step in either database."""
 
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from journeyman.index.items import Condition, Item
+from journeyman.errors import UsageError
+from journeyman.index.items import Condition, Item, Source
 from journeyman.index.words import terms
-from journeyman.stores.database import Connection
+from journeyman.secrets import scrub
 
-APPLICATION_ID = 0x4A4D4958
-# Keys are never used twice, so one that is held in memory cannot come to mean something else.
-MIGRATIONS = [
-    [
-        """CREATE TABLE partitions (key INTEGER PRIMARY KEY AUTOINCREMENT,
-            name TEXT NOT NULL UNIQUE, embedder TEXT, width INTEGER,
-            items INTEGER NOT NULL DEFAULT 0, terms INTEGER NOT NULL DEFAULT 0,
-            version INTEGER NOT NULL DEFAULT 0)""",
-        """CREATE TABLE items (key INTEGER PRIMARY KEY AUTOINCREMENT, part INTEGER NOT NULL,
-            source TEXT, id TEXT NOT NULL, text TEXT NOT NULL, metadata TEXT NOT NULL,
-            title TEXT NOT NULL, terms TEXT NOT NULL, UNIQUE (part, id))""",
+T = TypeVar("T")
+EACH = "(SELECT value FROM json_each(?))"
+SCORED = 8000  # how many keyword matches one statement scores
+_NUMERAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+
+
+def schema(key: str, serial: str, label: str, vector: str, compact: str = "") -> list[str]:
+    """With a database's own types. No key is used twice, so one held in memory stays true."""
+    return [
+        f"""CREATE TABLE partitions (key {key} {serial}, name TEXT NOT NULL UNIQUE, embedder TEXT,
+            width INT, items BIGINT NOT NULL DEFAULT 0, terms BIGINT NOT NULL DEFAULT 0,
+            version BIGINT NOT NULL DEFAULT 0)""",
+        f"""CREATE TABLE items (key {key} {serial}, part BIGINT NOT NULL, source TEXT,
+            id TEXT NOT NULL, text TEXT NOT NULL, metadata TEXT NOT NULL, title TEXT NOT NULL,
+            terms TEXT NOT NULL, UNIQUE (part, id))""",
         "CREATE INDEX items_by_source ON items (part, source)",
-        """CREATE TABLE sources (part INTEGER, name TEXT, stamp TEXT NOT NULL,
-            PRIMARY KEY (part, name)) WITHOUT ROWID""",
-        """CREATE TABLE labels (part INTEGER, name TEXT, value, item INTEGER,
-            PRIMARY KEY (part, name, value, item)) WITHOUT ROWID""",
-        "CREATE TABLE vectors (item INTEGER PRIMARY KEY, part INTEGER NOT NULL, data BLOB)",
+        f"""CREATE TABLE sources (part BIGINT, name TEXT, stamp TEXT NOT NULL,
+            PRIMARY KEY (part, name)) {compact}""",
+        f"""CREATE TABLE labels (part BIGINT, name TEXT, value {label}, item BIGINT,
+            PRIMARY KEY (part, name, value, item)) {compact}""",
+        f"CREATE TABLE vectors (item {key}, part BIGINT NOT NULL, data {vector})",
         "CREATE INDEX embedded ON vectors (part) WHERE data IS NOT NULL",
         "CREATE INDEX unembedded ON vectors (part) WHERE data IS NULL",
-        "CREATE VIRTUAL TABLE postings USING fts5(terms, content='', tokenize='ascii')",
-        "CREATE VIRTUAL TABLE vocabulary USING fts5vocab(postings, row)",
     ]
-]
-_NUMERAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
-EACH = "(SELECT value FROM json_each(?))"
 
 
-class Partition(NamedTuple):
+class Row(NamedTuple):
+    source: str
+    id: str
+    text: str
+    metadata: str
+    title: str
+    terms: str = ""
+
+
+class Storage(Protocol):
+    """All in which the databases differ. A vector is float32, of length one."""
+
+    label_mark: str  # the placeholder for what `label` gives
+
+    def read(self, work: Callable[[Any], T]) -> Awaitable[T]:
+        """Do `work` on a connection that sees one moment."""
+
+    def write(self, work: Callable[[Any], T], partition: str) -> Awaitable[T]: ...
+
+    async def scrub(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def label(self, value: str | float) -> object:
+        """In a form that sorts every number before any text."""
+
+    def vector(self, data: bytes) -> object: ...
+
+    def post(self, db: Any, old: Mapping[int, str], new: Mapping[int, str]) -> None:
+        """Take the words of these keys out of the full-text index, and put those in."""
+
+    def frequencies(self, db: Any, words: Sequence[str]) -> dict[str, int]:
+        """How many items have each word that any has."""
+
+    def by_keywords(
+        self, part: "Partition", words: dict[str, int], all: bool, among: set[int] | None, most: int
+    ) -> set[int]:
+        """The best items with any of these words, or `all`. Each comes with its frequency."""
+
+    def nearest(
+        self, part: "Partition", vector: bytes, most: int, among: set[int] | None, also: set[int]
+    ) -> dict[int, float]:
+        """The similarity of the `most` nearest items, and of those in `also`."""
+
+
+@dataclass(slots=True)
+class Partition:
+    """One partition, within one transaction."""
+
+    storage: Storage
+    db: Any
     key: int = 0  # no row has it, so a partition that does not exist is empty
     embedder: str | None = None
     width: int | None = None  # of a vector, in bytes
@@ -47,107 +98,134 @@ class Partition(NamedTuple):
     terms: int = 0
     version: int = 0
 
+    @classmethod
+    def open(cls, storage: Storage, db: Any, name: str) -> "Partition":
+        sql = "SELECT key, embedder, width, items, terms, version FROM partitions WHERE name = ?"
+        return cls(storage, db, *db.execute(sql, [name]).fetchone() or ())
 
-class Row(NamedTuple):
-    id: str
-    text: str
-    metadata: str
-    title: str
-    terms: str
+    def execute(self, sql: str, *values: object) -> Any:
+        """The first placeholder stands for the partition."""
+        return self.db.execute(sql, [self.key, *values])
+
+    def update(self, **fields: object) -> None:
+        changes = "".join(f", {name} = ?{number}" for number, name in enumerate(fields, 2))
+        sql = f"UPDATE partitions SET version = version + 1{changes} WHERE key = ?1"
+        self.execute(sql, *fields.values())
+
+    def tokens(self, terms: str) -> str:
+        """Each partition has a vocabulary of its own, so it shares no match and no statistic."""
+        return terms and f"{self.key}x{terms.replace(' ', f' {self.key}x')}"
+
+    def keys(self, column: str, values: Sequence[str]) -> set[int]:
+        sql = f"SELECT key FROM items WHERE part = ? AND {column} IN (%s)"
+        found = (self.execute(sql % ",".join("?" * len(some)), *some) for some in _batches(values))
+        return {key for rows in found for (key,) in rows}
+
+    def matching(self, where: Sequence[Condition]) -> set[int] | None:
+        """The keys of the items that meet every condition, or `None` if there is no condition."""
+        found, mark = [], self.storage.label_mark
+        for name, operator, values in where:
+            first, second, limit = operator, "<", ""  # a comparison keeps to numbers, or to text
+            if operator == "in":
+                first, second = "=", "="
+            elif operator == "prefix":
+                first, limit = ">=", f"{values[0]}\U0010ffff"
+            elif isinstance(values[0], str):
+                second = ">="
+            sql = f"""SELECT item FROM labels WHERE part = ? AND name = ?
+                AND value {first} {mark} AND value {second} {mark}"""
+            found.append(keys := set[int]())
+            for value in values:
+                bounds = map(self._label, [value, value if operator == "in" else limit])
+                keys.update(key for (key,) in self.execute(sql, _short(name), *bounds))
+        return set.intersection(*found) if found else None
+
+    def select(self, keys: Collection[int] | None, limit: int) -> list[tuple[int, str, Item]]:
+        """Each item with its key and its terms, oldest first."""
+        test, given = ("part = ?", self.key) if keys is None else (f"key IN {EACH}", listed(keys))
+        sql = f"""SELECT key, terms, id, text, metadata, title FROM items WHERE {test}
+            ORDER BY key LIMIT ?"""
+        return [
+            (key, words, Item(id, text, msgspec.json.decode(metadata), title))
+            for key, words, id, text, metadata, title in self.db.execute(sql, [given, limit])
+        ]
+
+    def swap(self, old: Collection[int], new: Sequence[Row] = ()) -> None:
+        """Remove items by key, and add rows. Texts that stay keep their vectors."""
+        db, mark = self.db, self.storage.label_mark
+        vectors = dict.fromkeys((row.title, row.text) for row in new)
+        # FTS5 writes a new segment whenever a key is lower than the last.
+        for keys in map(listed, _batches(sorted(old))):
+            sql = f"""SELECT key, data, {", ".join(Row._fields)} FROM items, vectors
+                WHERE key IN {EACH} AND item = key ORDER BY key"""
+            gone = {}
+            for key, vector, *fields in db.execute(sql, [keys]):
+                gone[key] = row = Row(*fields)
+                if (row.title, row.text) in vectors:
+                    vectors[row.title, row.text] = vector
+            sql = f"DELETE FROM labels WHERE part = ? AND name = ? AND value = {mark} AND item = ?"
+            db.executemany(sql, self._labels(gone))
+            db.execute(f"DELETE FROM vectors WHERE item IN {EACH}", [keys])
+            db.execute(f"DELETE FROM items WHERE key IN {EACH}", [keys])
+            self.storage.post(db, self._counted(gone, -1), {})
+        for some in _batches(new):
+            sql = f"INSERT INTO items (part, {', '.join(Row._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+            db.executemany(sql, ((self.key, *row) for row in some))
+            come = dict(zip(sorted(self.keys("id", [row.id for row in some])), some, strict=True))
+            db.executemany(f"INSERT INTO labels VALUES (?, ?, {mark}, ?)", self._labels(come))
+            kept = ((key, self.key, vectors[row.title, row.text]) for key, row in come.items())
+            db.executemany("INSERT INTO vectors VALUES (?, ?, ?)", kept)
+            self.storage.post(db, {}, self._counted(come, 1))
+        self.update(items=self.items + len(new) - len(old), terms=self.terms)
+
+    def _counted(self, rows: Mapping[int, Row], sign: int) -> dict[int, str]:
+        self.terms += sign * sum(len(row.terms.split()) for row in rows.values())
+        return {key: self.tokens(row.terms) for key, row in rows.items()}
+
+    def _labels(self, rows: Mapping[int, Row]) -> Iterator[tuple[int, object, object, int]]:
+        for key, row in rows.items():
+            for name, given in msgspec.json.decode(row.metadata).items():
+                labels = set()
+                for value in given if isinstance(given, list) else [given]:
+                    if isinstance(value, str | int | float):
+                        labels.add(self._label(value))
+                    if isinstance(value, str) and _NUMERAL.fullmatch(value):  # as a table's cell
+                        labels.add(self._label(float(value)))
+                yield from ((self.key, _short(name), label, key) for label in labels)
+
+    def _label(self, value: str | float) -> object:
+        return self.storage.label(_short(value))
 
 
-def partition(db: Connection, name: str, create: bool = False) -> Partition:
-    """`create` is for a change, and so raises the version."""
-    if create:
-        db.execute("INSERT INTO partitions (name) VALUES (?) ON CONFLICT DO NOTHING", [name])
-        db.execute("UPDATE partitions SET version = version + 1 WHERE name = ?", [name])
-    sql = f"SELECT {', '.join(Partition._fields)} FROM partitions WHERE name = ?"
-    return Partition(*db.execute(sql, [name]).fetchone() or ())
+def rows(sources: Mapping[str, Source | None]) -> list[Row]:
+    """For `swap`, with secrets masked and broken Unicode mended. Of one id, the last counts."""
+    found = {}
+    for source, item in ((n, i) for n, one in sources.items() if one for i in one.items or ()):
+        if not all(isinstance(text, str) for text in (item.id, item.text, item.title)):
+            raise UsageError(f"The id, text and title of item {item.id!r} must be text.")
+        try:
+            metadata = msgspec.json.encode(scrub(dict(item.metadata))).decode()
+        except (TypeError, RecursionError) as error:
+            raise UsageError(f"The metadata of item {item.id!r} is not JSON: {error}") from None
+        id, text, title = scrub((item.id, item.text, item.title))
+        found[id] = Row(source, id, text, metadata, title)
+    return [
+        row._replace(terms=" ".join(words))
+        for some in _batches(list(found.values()))
+        for row, words in zip(some, terms([f"{r.title}\n{r.text}" for r in some]), strict=True)
+    ]
 
 
-def rows(items: Sequence[Item]) -> list[Row]:
-    found: list[Row] = []
-    for start in range(0, len(items), 500):
-        some = items[start : start + 500]
-        for one, words in zip(some, terms([f"{i.title}\n{i.text}" for i in some]), strict=True):
-            metadata = msgspec.json.encode(one.metadata).decode()
-            found.append(Row(one.id, one.text, metadata, one.title, " ".join(words)))
-    return found
+def listed(keys: Collection[int] | None) -> str | None:
+    """For `EACH`."""
+    return None if keys is None else json.dumps(sorted(keys))
 
 
-def item(id: str, text: str, metadata: str, title: str) -> Item:
-    return Item(id, text, msgspec.json.decode(metadata), title)
+def _batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (values[start : start + 2000] for start in range(0, len(values), 2000))
 
 
-def tokens(part: int, terms: str) -> str:
-    """Each partition has a vocabulary of its own, so that it shares no match and no statistic."""
-    return terms and f"{part}x{terms.replace(' ', f' {part}x')}"
-
-
-def swap(
-    db: Connection, part: int, old: Collection[int], new: Sequence[tuple[str | None, Row]] = ()
-) -> None:
-    """Remove items by key, and add rows with their sources. Texts that stay keep their vectors."""
-    kept, wanted, size = {}, {(row.title, row.text) for _, row in new}, 0
-    for key in sorted(old):  # FTS5 writes a new segment whenever a key is lower than the last
-        sql = """SELECT title, text, metadata, terms, data FROM items, vectors
-            WHERE key = ? AND item = key"""
-        title, text, metadata, words, vector = db.execute(sql, [key]).fetchone()
-        if (title, text) in wanted:
-            kept[title, text] = vector
-        size -= len(words.split())
-        sql = "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)"
-        db.execute(sql, [key, tokens(part, words)])
-        sql = "DELETE FROM labels WHERE (part, name, value, item) = (?, ?, ?, ?)"
-        db.executemany(sql, labels(part, metadata, key))
-        db.execute("DELETE FROM vectors WHERE item = ?", [key])
-        db.execute("DELETE FROM items WHERE key = ?", [key])
-    for source, row in new:
-        sql = "INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-        key = db.execute(sql, [part, source, *row]).lastrowid or 0
-        size += len(row.terms.split())
-        sql = "INSERT INTO postings (rowid, terms) VALUES (?, ?)"
-        db.execute(sql, [key, tokens(part, row.terms)])
-        sql = "INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?)"
-        db.executemany(sql, labels(part, row.metadata, key))
-        sql = "INSERT INTO vectors VALUES (?, ?, ?)"
-        db.execute(sql, [key, part, kept.get((row.title, row.text))])
-    sql = "UPDATE partitions SET items = items + ?, terms = terms + ? WHERE key = ?"
-    db.execute(sql, [len(new) - len(old), size, part])
-
-
-def keys(db: Connection, part: int, column: str, values: Sequence[str]) -> set[int]:
-    sql = f"SELECT key FROM items WHERE part = ? AND {column} = ?"
-    return {key for value in values for (key,) in db.execute(sql, [part, value])}
-
-
-def matching(db: Connection, part: int, where: Sequence[Condition]) -> set[int] | None:
-    """The keys of the items that meet every condition, or `None` if there is no condition."""
-    found: set[int] | None = None
-    for name, operator, values in where:
-        test, given = "value = ?", [[label(value)] for value in values]
-        if operator == "prefix":
-            test, given = "value >= ? AND value < ?", [[values[0], f"{values[0]}\U0010ffff"]]
-        elif operator != "in":  # SQLite holds any text to be greater than any number
-            text = isinstance(values[0], str)
-            test = f"value {operator} ? AND typeof(value) {'=' if text else '!='} 'text'"
-        sql = f"SELECT json_group_array(item) FROM labels WHERE part = ? AND name = ? AND {test}"
-        lists = (db.execute(sql, [part, name, *one]).fetchone()[0] for one in given)
-        these = {key for text in lists for key in json.loads(text)}
-        found = these if found is None else found & these
-    return found
-
-
-def labels(part: int, metadata: str, key: int) -> Iterator[tuple[int, str, Any, int]]:
-    for name, values in msgspec.json.decode(metadata).items():
-        for value in values if isinstance(values, list) else [values]:
-            if isinstance(value, str | int | float):
-                yield part, name, label(value), key
-            if isinstance(value, str) and _NUMERAL.fullmatch(value):  # a table's cells are all text
-                yield part, name, float(value), key
-
-
-def label(value: str | int | float) -> str | int | float:
+def _short(value: str | float) -> str | float:
     if isinstance(value, int) and abs(value) >= 1 << 63:
         value = str(value)
     if isinstance(value, str) and len(value) > 300:

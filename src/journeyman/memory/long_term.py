@@ -149,9 +149,7 @@ class Memory:
 
     async def forget(self, id: str, *, user: str | None = None) -> bool:
         """Delete one fact, and say whether there was one."""
-        if found := await self._of(user).get(id):
-            await self._of(user).replace({id: None})
-        return bool(found)
+        return bool(await self._of(user).delete(id))
 
     async def erase(self, *, user: str | None) -> int:
         """Delete all of a user's facts, with every trace in the file. Returns their number."""
