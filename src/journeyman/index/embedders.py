@@ -4,15 +4,10 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import msgspec
-
-from journeyman.errors import BadKey, ModelError, Unavailable, UsageError, needs_extra
-from journeyman.model import RealRequests
-from journeyman.models.failures import failure
+from journeyman.errors import ModelError, UsageError, needs_extra
 from journeyman.threads import in_thread
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
@@ -69,46 +64,25 @@ class OpenAIEmbedder(Embedder):
         from journeyman.models import OpenAIChat
 
         self._remote = OpenAIChat(name, **options)
-        self._endpoint = self._remote._endpoint(f"{self._remote.base_url}/embeddings")
         self.name = f"openai:{name}"
 
     async def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
         remote, attempt = self._remote, 0
-        RealRequests.check(remote)
-        if remote._keyless:
-            raise BadKey(f"{self.name} needs an API key. Set OPENAI_API_KEY, or pass api_key.")
+        remote.check_ready()
         # An empty or overlong text would be refused each time, and hold up all the others.
         given = [text.encode()[:8000].decode(errors="ignore").strip() or "-" for text in texts]
-        body = msgspec.json.encode({"model": remote.name, "input": given})
         while True:
-            reply = _Reply()
             try:
-                await self._endpoint.post(body, reply, partial(failure, self.name))
-                return [one.embedding for one in sorted(reply.data, key=lambda one: one.index)]
+                reply = await remote.inquire("embeddings", {"input": given})
+                found = sorted(reply["data"], key=lambda one: one.get("index", 0))
+                return [one["embedding"] for one in found]
+            except (LookupError, TypeError, AttributeError):
+                raise ModelError(f"{self.name} sent no embeddings. Is base_url right?") from None
             except ModelError as error:
                 if not error.retryable or attempt >= remote.retries or (error.wait or 0) > 60:
                     raise
                 await asyncio.sleep(2**attempt / 2 if error.wait is None else error.wait)
                 attempt += 1
-
-
-class _Embedding(msgspec.Struct):
-    embedding: list[float]
-    index: int = 0
-
-
-class _Reply(msgspec.Struct):
-    data: list[_Embedding] = []
-
-    def whole(self, body: bytes) -> None:
-        try:
-            self.data = msgspec.json.decode(body, type=_Reply).data
-        except (ValueError, RecursionError):
-            self.data = []
-        if not self.data:
-            raise Unavailable("The endpoint's reply holds no embeddings. Is base_url right?")
-
-    event = whole
 
 
 def resolve(choice: str | Embedder | None) -> Embedder | None:

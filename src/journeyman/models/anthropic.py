@@ -77,7 +77,7 @@ class Anthropic(RemoteModel):
     def decoder(self, call: ModelCall) -> "MessagesDecoder":
         return MessagesDecoder(self.id, call.listener)
 
-    def encode(self, call: ModelCall) -> bytes:
+    def body(self, call: ModelCall) -> Json:
         settings, cache = call.settings, {} if "caching" in self.lacks else _CACHE
         body: Json = {"model": self.name, "max_tokens": _max_tokens(call), **cache}
         body |= self._thinking(call)
@@ -101,8 +101,7 @@ class Anthropic(RemoteModel):
             stop_sequences=settings.stop,
             stream=self.streams(call) or None,
         )
-        body["messages"] = wire.turns(call, self._said, self._heard)
-        return encode(wire.merged(body, settings.extra_body))
+        return body | {"messages": self.history(call)}
 
     def _thinking(self, call: ModelCall) -> Json:
         effort = call.settings.reasoning
@@ -152,7 +151,7 @@ class Anthropic(RemoteModel):
                 sent.append(loose)
         return sent
 
-    def _said(self, message: Assistant) -> list[Raw]:
+    def said(self, message: Assistant) -> list[Json]:
         blocks: list[Json] = []
         for kind, value, fields in parts_of(message, self.id):
             if kind == "call":
@@ -162,11 +161,11 @@ class Anthropic(RemoteModel):
                 blocks.append({"type": "thinking", "thinking": value, "signature": "", **fields})
             else:
                 blocks += _text(value) if kind == "text" else [fields]
-        return [Raw(encode({"role": "assistant", "content": blocks}))]
+        return [{"role": "assistant", "content": blocks}]
 
-    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
         blocks: list[Json] = []
-        for message in self.readable(messages):
+        for message in messages:
             files = list(map(_media, message.media))
             if not isinstance(message, ToolResult):
                 blocks += [*files, *_text(message.text)]
@@ -176,7 +175,7 @@ class Anthropic(RemoteModel):
             if message.error:
                 result |= {"is_error": True, "content": result["content"] or "It failed."}
             blocks.append(result)
-        return [Raw(encode({"role": "user", "content": blocks}))]
+        return [{"role": "user", "content": blocks}]
 
 
 def _max_tokens(call: ModelCall) -> int:
@@ -196,10 +195,8 @@ def _media(media: Media) -> Json:
 
 def _tool(spec: ToolSpec) -> tuple[Raw, schemas.Fitted | None]:
     """The tool as it is, and as a strict one if its schema fits."""
-    about, schema = (
-        {"name": spec.name, "description": spec.description},
-        schemas.parameters(spec, "Anthropic"),
-    )
+    about = {"name": spec.name, "description": spec.description}
+    schema = schemas.parameters(spec, "Anthropic")
     if strict := schemas.fitted(schema, "anthropic"):
         whole = encode({**about, "input_schema": strict.schema, "strict": True})
         strict = schemas.Fitted(Raw(whole), strict.optional, strict.unions)

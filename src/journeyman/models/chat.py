@@ -15,17 +15,25 @@ from journeyman.models.schemas import is_union
 from journeyman.toolkit import ToolSpec
 
 
-class OpenAIChat(RemoteModel):
+class OpenAI(RemoteModel):
+    """What its two formats share."""
+
+    default_url = "https://api.openai.com/v1"
+    url_variables: ClassVar[tuple[str, ...]] = ("OPENAI_BASE_URL",)
+    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    header_variables: ClassVar[Mapping[str, str]] = {
+        "OpenAI-Organization": "OPENAI_ORG_ID",
+        "OpenAI-Project": "OPENAI_PROJECT_ID",
+    }
+
+
+class OpenAIChat(OpenAI):
     """Any endpoint that is compatible with Chat Completions. See `RemoteModel` for options.
 
     OpenAIChat("llama3.2", base_url="http://localhost:8080/v1")
     """
 
     provider = "openai-chat"
-    default_url = "https://api.openai.com/v1"
-    url_variables: ClassVar[tuple[str, ...]] = ("OPENAI_BASE_URL",)
-    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
-    header_variables: ClassVar[Mapping[str, str]] = wire.OPENAI_HEADERS
     complaints: ClassVar[Mapping[str, str]] = {
         **COMPLAINTS,
         "the older name max_tokens": r"use .max_completion_tokens",
@@ -38,9 +46,6 @@ class OpenAIChat(RemoteModel):
 
     def decoder(self, call: ModelCall) -> ChatDecoder:
         return ChatDecoder(self.id, call.listener)
-
-    def encode(self, call: ModelCall) -> bytes:
-        return encode(wire.merged(self.body(call), call.settings.extra_body))
 
     def body(self, call: ModelCall) -> Json:
         settings = call.settings
@@ -70,22 +75,14 @@ class OpenAIChat(RemoteModel):
             body["max_completion_tokens" if is_new else "max_tokens"] = settings.max_tokens
         if call.listener:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        instructions = self.instructions(call)
-        system = [{"role": "system", "content": instructions}] if instructions else []
-        body["messages"] = [*system, *wire.turns(call, self._said, self._heard)]
+        body["messages"] = self.history(call, self.instructions(call))
         return body
 
     def call_id(self, id: str) -> str:
         """Some models read their own ids, so only one that OpenAI finds too long is changed."""
         return id if len(id) <= 40 else wire.portable_id(id)
 
-    def _said(self, message: Assistant) -> list[Raw]:
-        return [Raw(encode(self.assistant(message)))]
-
-    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
-        return wire.raw(self.inputs(self.readable(messages)))
-
-    def inputs(self, messages: list[wire.Heard]) -> list[Json]:
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
         results = [
             {"role": "tool", "tool_call_id": self.call_id(one.call_id), "content": one.text}
             for one in messages
@@ -94,7 +91,7 @@ class OpenAIChat(RemoteModel):
         prompts = [*wire.shown_apart(messages), *(m for m in messages if isinstance(m, User))]
         return [*results, *map(_user, prompts)]
 
-    def assistant(self, message: Assistant) -> Json:
+    def said(self, message: Assistant) -> list[Json]:
         sent: Json = {"role": "assistant", "content": message.text or None}
         calls: list[Json] = [
             {
@@ -111,7 +108,7 @@ class OpenAIChat(RemoteModel):
             sent |= kept.get("message", {})
             for entry, extra in zip(calls, kept.get("calls", ()), strict=False):
                 entry |= extra
-        return {**sent, "tool_calls": calls} if calls else sent
+        return [{**sent, "tool_calls": calls} if calls else sent]
 
 
 def function_tool(spec: ToolSpec) -> Raw:

@@ -24,7 +24,7 @@ class _Fragment(Struct, gc=False):
     extra_content: Any = None
 
 
-class _Delta(Struct, gc=False):
+class Delta(Struct, gc=False):
     content: str | list[Any] | None = None
     tool_calls: list[_Fragment] | None = None
     reasoning_content: str | None = None
@@ -36,8 +36,8 @@ class _Delta(Struct, gc=False):
 
 class _Choice(Struct, gc=False):
     index: int | None = None
-    delta: _Delta | None = None
-    message: _Delta | None = None
+    delta: Delta | None = None
+    message: Delta | None = None
     finish_reason: str | None = None
     error: Any = None
 
@@ -141,7 +141,7 @@ class ChatDecoder:
         self._finish: str | None = None
         self._ended = self._refused = self.is_ollama = False
 
-    def whole(self, body: bytes) -> None:
+    def whole(self, body: bytes, /) -> None:
         self.event(body)
         self._ended = bool(body.strip())
 
@@ -167,7 +167,7 @@ class ChatDecoder:
             if choice.finish_reason:
                 self._finish = choice.finish_reason.lower()
 
-    def _read(self, delta: _Delta, alone: bool) -> None:
+    def _read(self, delta: Delta, alone: bool) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._kept["reasoning_field"] = field
@@ -225,7 +225,7 @@ class ChatDecoder:
         # OpenRouter says what it charged, which with the user's own key is only its fee.
         cost = None if self._usage.get("is_byok", True) else self._usage.get("cost")
         usd = float(cost) if isinstance(cost, int | float) and cost >= 0 else None
-        return Reply(message, _usage(self._usage), stop, usd=usd)
+        return Reply(message, usage_of(self._usage, "prompt", "completion"), stop, usd=usd)
 
 
 def _join_detail(details: list[Any], new: Any) -> None:
@@ -240,14 +240,15 @@ def _join_detail(details: list[Any], new: Any) -> None:
         details.append(new)
 
 
-def _usage(usage: Json) -> Usage:
-    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+def usage_of(usage: Json, asked: str, answered: str) -> Usage:
+    """OpenAI's counts, which have other names in each of its formats."""
+    read, written = count(usage, f"{asked}_tokens"), count(usage, f"{answered}_tokens")
     unlisted = max(count(usage, "total_tokens") - read - written, 0)  # Gemini's reasoning
-    details = usage.get("prompt_tokens_details")
+    details = usage.get(f"{asked}_tokens_details")
     return Usage(
         read,
         written + unlisted,
         count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
         count(details, "cache_write_tokens"),
-        count(usage.get("completion_tokens_details"), "reasoning_tokens") or unlisted,
+        count(usage.get(f"{answered}_tokens_details"), "reasoning_tokens") or unlisted,
     )

@@ -61,7 +61,7 @@ class Gemini(RemoteModel):
     def decoder(self, call: ModelCall) -> "GeminiDecoder":
         return GeminiDecoder(self.id, call.listener)
 
-    def encode(self, call: ModelCall) -> bytes:
+    def body(self, call: ModelCall) -> Json:
         settings, typed = call.settings, None
         config = wire.given(
             temperature=settings.temperature,
@@ -84,8 +84,7 @@ class Gemini(RemoteModel):
             body["toolConfig"] = {"functionCallingConfig": calling}
         if instructions := self.instructions(call, enforced=bool(typed)):
             body["systemInstruction"] = {"parts": [{"text": instructions}]}
-        body["contents"] = wire.turns(call, self._said, self._heard)
-        return encode(wire.merged(body, settings.extra_body))
+        return body | {"contents": self.history(call)}
 
     def _thinking(self, effort: str) -> Json:
         if effort not in _BUDGETS:
@@ -96,7 +95,7 @@ class Gemini(RemoteModel):
             return {"thinkingLevel": "MINIMAL"}
         return {"thinkingLevel": effort.upper(), "includeThoughts": True}
 
-    def _said(self, message: Assistant) -> list[Raw]:
+    def said(self, message: Assistant) -> list[Json]:
         parts: list[Json] = []
         needs_signature = not self._is_old
         for kind, value, fields in parts_of(message, self.id):
@@ -113,13 +112,13 @@ class Gemini(RemoteModel):
                 parts.append(
                     {"text": value, **({} if kind == "text" else {"thought": True}), **fields}
                 )
-        return [Raw(encode({"role": "model", "parts": parts}))]
+        return [{"role": "model", "parts": parts}]
 
-    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
         """All results go in one turn, which may hold nothing else."""
         results: list[Json] = []
         prompts: list[User] = []
-        for message in self.readable(messages):
+        for message in messages:
             if isinstance(message, User):
                 prompts.append(message)
                 continue
@@ -132,7 +131,7 @@ class Gemini(RemoteModel):
         words: list[Json] = []
         for prompt in prompts:
             words += [*([{"text": prompt.text}] if prompt.text else []), *map(_media, prompt.media)]
-        return wire.raw({"role": "user", "parts": parts} for parts in (results, words) if parts)
+        return [{"role": "user", "parts": parts} for parts in (results, words) if parts]
 
 
 def _result(message: ToolResult) -> Json:

@@ -7,17 +7,16 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.json import encode
 
 from journeyman.errors import ContextOverflow, ModelError
-from journeyman.messages import Assistant, Call, Json, Opaque, ToolResult, Usage
-from journeyman.model import Listener, ModelCall, Reply, parse_call
+from journeyman.messages import Assistant, Json, ToolResult
+from journeyman.model import ModelCall, Reply
 from journeyman.models import wire
 from journeyman.models.chat import function_tool
-from journeyman.models.failures import failure, half_a_reply
+from journeyman.models.chat_reply import ChatDecoder, Delta
+from journeyman.models.failures import failure
 from journeyman.models.remote import RemoteModel
 from journeyman.models.schemas import inlined
-from journeyman.models.thinking import TextSorter
 from journeyman.toolkit import ToolSpec
 
 _FIRST_CONTEXT = 8192
@@ -74,7 +73,7 @@ class Ollama(RemoteModel):
 
     async def _meet(self) -> bool:
         """Whether it is Ollama. Other servers have this route too, or answer on any."""
-        about = await self.inquire("api/show", {})
+        about = await self.inquire("/api/show", {})
         facts = about.get("model_info") or {}
         if trained := wire.count(facts, f"{facts.get('general.architecture')}.context_length"):
             self.window = min(self.window or trained, trained)
@@ -111,7 +110,7 @@ class Ollama(RemoteModel):
         self._context = max(self._context, context * 2)
         return True
 
-    def encode(self, call: ModelCall) -> bytes:
+    def body(self, call: ModelCall) -> Json:
         settings = call.settings
         options = wire.given(
             num_ctx=min(self._context, self.window or self._context),
@@ -128,22 +127,19 @@ class Ollama(RemoteModel):
             body["format"] = call.output
         if settings.reasoning and "thinking" not in self.lacks:
             body["think"] = settings.reasoning != "none" and settings.reasoning
-        instructions = self.instructions(call)
-        system = [{"role": "system", "content": instructions}] if instructions else []
-        body["messages"] = [*system, *wire.turns(call, self._said, self._heard)]
-        return encode(wire.merged(body, settings.extra_body))
+        return body | {"messages": self.history(call, self.instructions(call))}
 
-    def _said(self, message: Assistant) -> list[Raw]:
+    def said(self, message: Assistant) -> list[Json]:
         calls = [
             {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
             for call in message.calls
         ]
         is_own = message.opaque and message.opaque.provider == self.id
         more = wire.given(tool_calls=calls or None, thinking=message.reasoning if is_own else None)
-        return [Raw(encode({"role": "assistant", "content": message.text, **more}))]
+        return [{"role": "assistant", "content": message.text, **more}]
 
-    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
-        return wire.raw(map(_input, self.readable(messages)))
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
+        return list(map(_input, messages))
 
 
 def _input(message: wire.Heard) -> Json:
@@ -158,10 +154,8 @@ def _tool(spec: ToolSpec) -> Raw:
     return function_tool(ToolSpec(spec.name, spec.description, inlined(spec.schema)))
 
 
-class _Message(Struct, gc=False):
-    content: str | None = None
+class _Message(Delta, gc=False):
     thinking: str | None = None
-    tool_calls: list[Json] | None = None
 
 
 class _Chunk(Struct, gc=False):
@@ -176,37 +170,19 @@ class _Chunk(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class OllamaDecoder:
-    def __init__(self, model: str, listener: Listener | None) -> None:
-        self._model, self._listener, self._text = model, listener, TextSorter(listener)
-        self._calls: list[Call] = []
-        self._end: _Chunk | None = None
+class OllamaDecoder(ChatDecoder):
+    """Its messages are those of Chat Completions, with each call whole."""
 
-    def event(self, data: bytes, /) -> None:
+    def event(self, data: bytes) -> None:
         chunk = _decode(data)
         if chunk.error:
             raise failure(self._model, None, data)
         if message := chunk.message:
-            if message.thinking:
-                self._text.reasoning(message.thinking)
-            self._text.text(message.content or "")
-            for one in message.tool_calls or ():
-                name, arguments = one["function"]["name"], one["function"].get("arguments")
-                self._calls.append(
-                    call := parse_call(str(one.get("id") or ""), str(name), arguments)
-                )
-                if self._listener:
-                    self._listener.call(call)
+            message.reasoning = message.thinking
+            self._read(message, alone=True)
         if chunk.done:
-            self._end = chunk
+            self._finish = chunk.done_reason or "stop"
+            read, written = chunk.prompt_eval_count, chunk.eval_count
+            self._usage = {"prompt_tokens": read, "completion_tokens": written}
 
     whole = event
-
-    def reply(self) -> Reply:
-        if not (end := self._end):
-            raise half_a_reply(self._model)
-        text, reasoning = self._text.finish()
-        opaque = Opaque(self._model, {}) if reasoning else None
-        usage = Usage(end.prompt_eval_count or 0, end.eval_count or 0)
-        message = Assistant(text, tuple(self._calls), reasoning, opaque)
-        return Reply(message, usage, "length" if end.done_reason == "length" else "end")

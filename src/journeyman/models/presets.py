@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from journeyman.errors import UsageError
 from journeyman.messages import Assistant, Json
@@ -17,10 +17,7 @@ class _Compatible(OpenAIChat):
     url_variables: ClassVar[tuple[str, ...]] = ()
     header_variables: ClassVar[Mapping[str, str]] = {}
     media_types: tuple[str, ...] = wire.IMAGES
-
-    def __init__(self, name: str, **options: Any) -> None:
-        super().__init__(name, **options)
-        self.official = False  # none takes all that OpenAI does
+    is_vendor = False  # none takes all that OpenAI does
 
 
 class _SelfHosted(_Compatible):
@@ -95,9 +92,9 @@ class DeepSeek(_Compatible):
             body["thinking"] = {"type": "disabled"}
         return body
 
-    def assistant(self, message: Assistant) -> Json:
+    def said(self, message: Assistant) -> list[Json]:
         """A turn with calls is refused without the field, even if another model made it."""
-        return ({"reasoning_content": ""} if message.calls else {}) | super().assistant(message)
+        return [({"reasoning_content": ""} if message.calls else {}) | super().said(message)[0]]
 
 
 class Groq(_Compatible):
@@ -123,9 +120,9 @@ class Mistral(_Compatible):
         body.pop("stream_options", None)  # usage comes unasked
         return body
 
-    def inputs(self, messages: list[wire.Heard]) -> list[Json]:
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
         """A user's message may not follow a tool's."""
-        sent = super().inputs(messages)
+        sent = super().heard(messages)
         if 0 < (results := sum(one["role"] == "tool" for one in sent)) < len(sent):
             sent.insert(results, {"role": "assistant", "content": "OK."})
         return sent
@@ -136,10 +133,7 @@ class _OnAzure(RemoteModel):
     url_variables: ClassVar[tuple[str, ...]] = ("AZURE_OPENAI_ENDPOINT",)
     key_variables: ClassVar[tuple[str, ...]] = ("AZURE_OPENAI_API_KEY",)
     header_variables: ClassVar[Mapping[str, str]] = {}
-
-    def __init__(self, name: str, **options: Any) -> None:
-        super().__init__(name, **options)
-        self.official = True
+    is_vendor: ClassVar[bool | None] = True
 
     def complete_url(self, base_url: str) -> str:
         if not base_url:

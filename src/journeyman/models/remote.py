@@ -5,9 +5,9 @@ import os
 import re
 import ssl
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from os import PathLike
 from typing import Any, ClassVar, Protocol
 from urllib.parse import parse_qsl, urlsplit
@@ -17,13 +17,13 @@ from pydantic import SecretStr
 
 from journeyman import models, secrets
 from journeyman.errors import BadKey, ModelError, Unavailable, UnknownModel, UsageError
-from journeyman.messages import Json
+from journeyman.messages import Assistant, Json
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply, output_instructions
 from journeyman.models.dropping import Dropping
 from journeyman.models.failures import BadCall, check_choice, failure, is_forced
 from journeyman.models.schemas import Explained
 from journeyman.models.transport import LOOPBACK, Endpoint, Reader
-from journeyman.models.wire import IMAGES, PDF, Heard, readable
+from journeyman.models.wire import IMAGES, PDF, Heard, merged, readable, turns
 
 logger = logging.getLogger("journeyman")
 _GARBLED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -80,6 +80,7 @@ class RemoteModel(Model):
     header_variables: ClassVar[Mapping[str, str]] = {}
     complaints: ClassVar[Mapping[str, str]] = COMPLAINTS
     self_hosted: ClassVar[bool] = False
+    is_vendor: ClassVar[bool | None] = None  # or else it is, at the default URL
     longest_silence: ClassVar[float] = 120
     media_types: tuple[str, ...] = (*IMAGES, PDF)
     lacks: frozenset[str] = frozenset()
@@ -108,7 +109,8 @@ class RemoteModel(Model):
             api_key = api_key or _variable(self.key_variables)
             ambient = {h: v for h, n in self.header_variables.items() if (v := _variable((n,)))}
         self.base_url = self.complete_url(base_url.strip().rstrip("/"))
-        self.official = self.base_url == self.default_url and not self.self_hosted
+        is_hosted = self.base_url == self.default_url and not self.self_hosted
+        self.official = is_hosted if self.is_vendor is None else self.is_vendor
         self._key = secrets.api_key(api_key) if api_key else None
         url = urlsplit(self.base_url)
         named = [*(headers or {}).items(), *parse_qsl(url.query), ("password", url.password or "")]
@@ -119,7 +121,7 @@ class RemoteModel(Model):
         ]
         key = self._key.get_secret_value() if self._key else None
         self._headers = {**ambient, **self.headers(key), **headers}
-        self._endpoint = partial(
+        endpoint = partial(
             Endpoint,
             headers=self._headers,
             timeout=timeout,
@@ -127,7 +129,8 @@ class RemoteModel(Model):
             proxy=proxy,
             verify=verify,
         )
-        self._keyless = self.official and not key and not headers
+        self._endpoint = cache(endpoint)
+        self._keyless = is_hosted and not key and not headers
         self._whole = self._endpoint(self.url(stream=False))
         self._streamed = self._endpoint(self.url(stream=True))
         self._template_checked, self._dropping = False, Dropping(self)
@@ -150,7 +153,14 @@ class RemoteModel(Model):
     def url(self, stream: bool) -> str: ...
 
     @abstractmethod
-    def encode(self, call: ModelCall) -> bytes: ...
+    def body(self, call: ModelCall) -> Json: ...
+
+    @abstractmethod
+    def said(self, message: Assistant) -> Iterable[Json]: ...
+
+    @abstractmethod
+    def heard(self, messages: list[Heard]) -> Iterable[Json]:
+        """All that lies between two replies."""
 
     @abstractmethod
     def decoder(self, call: ModelCall) -> Decoder: ...
@@ -158,11 +168,28 @@ class RemoteModel(Model):
     async def prepare(self, call: ModelCall) -> None:
         """Ask the server what it would otherwise get wrong in silence."""
 
-    async def complete(self, call: ModelCall) -> Reply:
+    def encode(self, call: ModelCall) -> bytes:
+        return msgspec.json.encode(merged(self.body(call), call.settings.extra_body))
+
+    def history(self, call: ModelCall, instructions: str = "") -> list[Any]:
+        system = [{"role": "system", "content": instructions}] if instructions else []
+        return [*system, *turns(call, self._said, self._heard)]
+
+    def _said(self, message: Assistant) -> Iterable[msgspec.Raw]:
+        return map(msgspec.Raw, map(msgspec.json.encode, self.said(message)))
+
+    def _heard(self, messages: list[Heard]) -> Iterable[msgspec.Raw]:
+        shown = [readable(m, self.media_types, self.id) if m.media else m for m in messages]
+        return map(msgspec.Raw, map(msgspec.json.encode, self.heard(shown)))
+
+    def check_ready(self) -> None:
         RealRequests.check(self)
         if self._keyless:
             variable = " or ".join(self.key_variables)
             raise BadKey(f"{self.id} needs an API key. Set {variable}, or pass api_key.")
+
+    async def complete(self, call: ModelCall) -> Reply:
+        self.check_ready()
         await self.prepare(call)
         while True:
             lacks = self.lacks
@@ -249,7 +276,7 @@ class RemoteModel(Model):
             "tools": [{"type": "function", "function": function}],
         }
         try:
-            shown = "canary" in str((await self.inquire("apply-template", question)).get("prompt"))
+            shown = "canary" in str((await self.inquire("/apply-template", question)).get("prompt"))
         except ModelError as error:
             if error.status not in (400, 404, 405, 500):
                 raise
@@ -258,8 +285,9 @@ class RemoteModel(Model):
         self._template_checked = True
 
     async def inquire(self, path: str, question: Json) -> Json:
-        """Ask one of the server's own routes, outside /v1, about this model."""
-        endpoint = self._endpoint(f"{self.base_url.removesuffix('/v1')}/{path}")
+        """Ask another route about this model. One that starts with a slash lies outside /v1."""
+        root = self.base_url.removesuffix("/v1") if path[0] == "/" else f"{self.base_url}/"
+        endpoint = self._endpoint(root + path)
         body, answer = msgspec.json.encode({"model": self.name, **question}), _Answer()
         try:
             await endpoint.post(body, answer, partial(failure, self.id))
@@ -278,9 +306,6 @@ class RemoteModel(Model):
         if not call.output or (enforced and self.official) or isinstance(call.output, Explained):
             return call.instructions
         return f"{call.instructions}\n\n{output_instructions(call.output)}".lstrip()
-
-    def readable(self, messages: list[Heard]) -> list[Heard]:
-        return [readable(m, self.media_types, self.id) if m.media else m for m in messages]
 
 
 def _lesson(name: str, call: ModelCall) -> str | None:

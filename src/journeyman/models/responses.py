@@ -8,29 +8,26 @@ from msgspec import Raw, Struct
 from msgspec.json import encode
 
 from journeyman.errors import UsageError
-from journeyman.messages import Assistant, Call, Json, Media, Stop, Usage, User
+from journeyman.messages import Assistant, Call, Json, Media, Stop, User
 from journeyman.model import ModelCall, Reply, parse_call
 from journeyman.models import schemas, wire
+from journeyman.models.chat import OpenAI
+from journeyman.models.chat_reply import usage_of
 from journeyman.models.failures import failure, half_a_reply
 from journeyman.models.parts import Kind, Parts, parts_of
-from journeyman.models.remote import COMPLAINTS, RemoteModel
-from journeyman.models.wire import count
+from journeyman.models.remote import COMPLAINTS
 from journeyman.toolkit import ToolSpec
 
 _THOUGHTS = {"summary_text": "summary", "reasoning_text": "content"}  # and where an item has them
 
 
-class OpenAIResponses(RemoteModel):
+class OpenAIResponses(OpenAI):
     """OpenAI, which is told to store nothing. See `RemoteModel` for options.
 
     OpenAIResponses("gpt-6-luna")
     """
 
     provider = "openai"
-    default_url = "https://api.openai.com/v1"
-    url_variables: ClassVar[tuple[str, ...]] = ("OPENAI_BASE_URL",)
-    key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
-    header_variables: ClassVar[Mapping[str, str]] = wire.OPENAI_HEADERS
     longest_silence = 600
     complaints: ClassVar[Mapping[str, str]] = {
         **COMPLAINTS,
@@ -45,7 +42,7 @@ class OpenAIResponses(RemoteModel):
     def decoder(self, call: ModelCall) -> "ResponsesDecoder":
         return ResponsesDecoder(self.id, call)
 
-    def encode(self, call: ModelCall) -> bytes:
+    def body(self, call: ModelCall) -> Json:
         settings, strict = call.settings, None
         if settings.stop:
             raise UsageError(f"{self.id} has no stop sequences. Leave out Settings(stop=...).")
@@ -75,12 +72,9 @@ class OpenAIResponses(RemoteModel):
             stream=True if call.listener else None,
         )
         # As a message, because the newest models never cache the `instructions` field.
-        instructions = self.instructions(call, enforced=bool(strict))
-        system = [{"role": "system", "content": instructions}] if instructions else []
-        body["input"] = [*system, *wire.turns(call, self._said, self._heard)]
-        return encode(wire.merged(body, settings.extra_body))
+        return body | {"input": self.history(call, self.instructions(call, enforced=bool(strict)))}
 
-    def _said(self, message: Assistant) -> list[Raw]:
+    def said(self, message: Assistant) -> list[Json]:
         items: list[Json] = []
         for kind, value, fields in parts_of(message, self.id):
             if kind == "call":
@@ -99,10 +93,10 @@ class OpenAIResponses(RemoteModel):
                 )
         while items and items[-1]["type"] == "reasoning":  # refused without what it led to
             items.pop()
-        return wire.raw(items)
+        return items
 
-    def _heard(self, messages: list[wire.Heard]) -> list[Raw]:
-        return wire.raw(map(_input, self.readable(messages)))
+    def heard(self, messages: list[wire.Heard]) -> list[Json]:
+        return list(map(_input, messages))
 
 
 def _input(message: wire.Heard) -> Json:
@@ -211,16 +205,7 @@ class ResponsesDecoder:
         stop: Stop = (
             "refusal" if refused or reason == "content_filter" else "length" if cut else "end"
         )
-        usage = response.usage or {}
-        details = usage.get("input_tokens_details")
-        counts = Usage(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            count(details, "cached_tokens"),
-            count(details, "cache_write_tokens"),
-            count(usage.get("output_tokens_details"), "reasoning_tokens"),
-        )
-        return Reply(message, counts, stop)
+        return Reply(message, usage_of(response.usage or {}, "input", "output"), stop)
 
     def _message(self, items: list[Json]) -> tuple[Assistant, bool]:
         parts, refused = Parts(gap="\n\n"), False

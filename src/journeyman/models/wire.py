@@ -9,7 +9,6 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec import Raw
 from msgspec.json import encode
 from msgspec.structs import replace
 
@@ -21,7 +20,6 @@ T = TypeVar("T")
 Heard: TypeAlias = User | ToolResult
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
-OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
@@ -49,10 +47,6 @@ def turns(
             done += heard(list(group))
     call.memo[said] = now, done
     return done
-
-
-def raw(items: Iterable[Json]) -> list[Raw]:
-    return [Raw(encode(item)) for item in items]
 
 
 def given(**fields: Any) -> Json:
