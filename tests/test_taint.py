@@ -124,3 +124,10 @@ async def test_an_untrusted_tool_taints_the_agent_that_it_calls(tools):
         return await Agent(ScriptedModel(call("write")), tools=tools)(PAGE)
 
     assert (await Agent(ScriptedModel(call("triage")), tools=[triage]).run("go")).status == "paused"
+
+
+async def test_a_tool_that_asks_anyway_gets_no_advice_that_would_not_lift_the_pause(tools):
+    refund = tool(lambda: "done", name="refund", approval=True)
+    run = await Agent(ScriptedModel(FIRST, call("refund")), tools=[*tools, refund]).run("go")
+    assert "the result of fetch" in run.pending[0].reason
+    assert "harmless" not in run.pending[0].reason

@@ -73,6 +73,10 @@ class Busy(JourneymanError):
     def lost(cls, log: str) -> Self:
         return cls(f"{log.lstrip('~')!r} was taken over or deleted by someone else.")
 
+    @classmethod
+    def taken(cls, name: str) -> Self:
+        return cls(f"The journal already has {name.lstrip('~')!r}.")
+
 
 class NotFound(JourneymanError, LookupError):
     """The journal has no such run, conversation or pending request."""

@@ -90,8 +90,9 @@ async def approved(
     """
     attempt = scope.state.attempt(call_id)
     if not (attempt.pending and attempt.pending.kind == "approval"):
-        reason = policy.reason_to_ask(scope.driver.log, tool, arguments)
-        if tool.approval and await tool.wants_approval(values, scope.child(call_id).context):
+        asks = tool.approval and await tool.wants_approval(values, scope.child(call_id).context)
+        reason = policy.reason_to_ask(scope.driver.log, tool, arguments, advise=not asks)
+        if asks:
             reason = f"{tool.name} needs approval. {reason or ''}".strip()
         if not reason:
             return arguments, values

@@ -222,7 +222,7 @@ class Journal:
         first = typing.cast("RunStarted", events[0])
         log = first.conversation or f"~{first.run}"
         if await self.store.append(log, events, after=0):
-            raise Busy(f"The journal already has {log.lstrip('~')!r}.")
+            raise Busy.taken(log)
         return events[-1].run
 
     async def delete(self, run_id: str | None = None, *, conversation: str | None = None) -> None:

@@ -61,7 +61,7 @@ class MemoryStore:
                 return kept.events[after:]
             for event in events:
                 if type(event) is RunStarted and event.run in self._runs:
-                    raise Busy(f"The journal already has a run {event.run!r}.")
+                    raise Busy.taken(event.run)
             for event in events:
                 if isinstance(event, RunStarted):
                     kept.runs.append(event.run)

@@ -4,18 +4,17 @@ import asyncio
 import time
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from journeyman.errors import Busy
 from journeyman.events import STATUS_AFTER, Answered, Recorded
-from journeyman.store import Claim, Period, Query, RunInfo, mentions
+from journeyman.store import Claim
 from journeyman.stores.postgres_database import PostgresDatabase, Session, Url
-from journeyman.stores.sqlite import decoded, list_runs
+from journeyman.stores.sql import SqlStore, find_log, list_runs
 
 LEASE_SECONDS = 8
 MIGRATIONS = [
@@ -37,8 +36,8 @@ MIGRATIONS = [
     CREATE TABLE kept (key text COLLATE "C" PRIMARY KEY, value bytea NOT NULL, log text);
     CREATE INDEX ON kept (log);
     CREATE UNLOGGED TABLE tallies (key text PRIMARY KEY, latest bigint, count int);
-    CREATE TABLE budgets (payer text PRIMARY KEY, usd float8 NOT NULL, period text NOT NULL);
-    CREATE TABLE charges (payer text, day int, usd float8 NOT NULL, PRIMARY KEY (payer, day))"""
+    CREATE TABLE budgets ("user" text PRIMARY KEY, usd float8 NOT NULL, period text NOT NULL);
+    CREATE TABLE charges ("user" text, day int, usd float8 NOT NULL, PRIMARY KEY ("user", day))"""
 ]
 # A driver with no connection left is dead at once. A restart of the server breaks them all, so
 # then each has a few seconds to come back.
@@ -63,17 +62,16 @@ _APPEND = """WITH log AS (
     )
     SELECT id, CASE WHEN ?5 = '{}' THEN set_config('synchronous_commit', 'off', true) END
     FROM log"""
-_RUNS = f"""SELECT * FROM (
-    SELECT r.id, l.name AS log, r.name, r.user, CASE WHEN r.status = 'running' AND NOT {_DRIVEN}
-        THEN 'interrupted' ELSE r.status END AS shown, r.started, r.updated, l.id AS log_id,
-        r.first, coalesce((SELECT min(first) FROM runs WHERE log = r.log AND first > r.first),
-        l.length), r.status, r.tenant FROM runs r JOIN logs l ON l.id = r.log) AS r"""
-_SPENT = "SELECT coalesce(sum(usd), 0) FROM charges WHERE payer = ? AND day >= ?"
+T = TypeVar("T")
 
 
-class PostgresStore:
+class PostgresStore(SqlStore):
+    _EVENTS = """SELECT crc, data FROM events
+        WHERE log = ?1 AND position >= ?2 AND position < ?3 ORDER BY position"""
+    _DRIVER = f"r.status = 'running' AND {_DRIVEN}"
+
     def __init__(self, url: str) -> None:
-        self.url = Url(url)
+        self.url = self.place = Url(url)
         self.database = PostgresDatabase(self.url, "journal", "journeyman", MIGRATIONS)
         weakref.finalize(self, self.database.close)
 
@@ -123,7 +121,7 @@ class PostgresStore:
                 if row := db.execute(_APPEND, values).fetchone():
                     list_runs(db, row[0], enumerate(events, after))
                     return ()
-            id, size, last = _log(db, log)
+            id, size, last, *_ = find_log(db, log)
             missed = self._events(db, id, min(after, size), size)
             # The commit of an earlier try may have gone through, and its reply been lost.
             landed = tries > 1 and data and [*map(msgspec.json.encode, missed[: len(data)])] == data
@@ -147,56 +145,6 @@ class PostgresStore:
         finally:
             _ = released.cancel() or released.exception()
 
-    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
-        def work(db: Session) -> Sequence[Recorded]:
-            id, size, _ = _log(db, log)
-            return self._events(db, id, min(start, size), size)
-
-        return await self.database.run(work)
-
-    def _events(self, db: Session, log: int, start: int, end: int) -> list[Recorded]:
-        query = """SELECT crc, data FROM events WHERE log = ? AND position >= ? AND position < ?
-            ORDER BY position"""
-        rows = db.execute(query, [log, start, end]).fetchall() if end > start else []
-        exists = "SELECT FROM logs WHERE id = ?"
-        if len(rows) < end - start and not db.execute(exists, [log]).rowcount:
-            return []  # it was deleted just now
-        return decoded(rows, end - start, self.url)
-
-    async def runs(self, query: Query) -> list[RunInfo]:
-        stored = "running" if query.status == "interrupted" else query.status
-        wanted = {"id": query.id, "log": query.log, "user": query.user, "tenant": query.tenant}
-        wanted |= {"status": stored, "shown": query.status}
-        wanted = {column: value for column, value in wanted.items() if value is not None}
-        where = "".join(f"r.{column} = ? AND " for column in wanted)
-        if query.latest:
-            where += """log NOT LIKE '~%'
-                AND first >= (SELECT max(first) FROM runs WHERE log = log_id) AND """
-        page = f"""{_RUNS} WHERE {where}(started, id) < (?, ?)
-            ORDER BY started DESC, id DESC LIMIT ?"""
-        size = 500 if query.text or query.limit is None else query.limit
-
-        def matches(db: Session) -> Iterator[RunInfo]:
-            before = query.before or (float("inf"), "")
-            while True:
-                rows = db.execute(page, [*wanted.values(), *before, size]).fetchall()
-                for *fields, log, first, end, _, _ in rows:
-                    info = RunInfo(*fields)
-                    before = info.started, info.id
-                    said = self._events(db, log, first, end) if query.text else ()
-                    if not query.text or any(mentions(event, query.text) for event in said):
-                        yield info
-                if len(rows) < size:
-                    return
-
-        is_slow = bool(query.text)
-        return await self.database.run(lambda db: [*islice(matches(db), query.limit)], slow=is_slow)
-
-    async def active(self, tenant: str | None = None) -> list[str]:
-        query = "SELECT id FROM runs WHERE active = 1"
-        query, values = (query, []) if tenant is None else (f"{query} AND tenant = ?", [tenant])
-        return await self.database.run(lambda db: [id for (id,) in db.execute(query, values)])
-
     async def delete(self, logs: dict[str, float]) -> list[str]:
         erase = f"""WITH gone AS (
                 DELETE FROM logs l USING unnest(?::text[], ?::float8[]) AS given (name, latest)
@@ -209,64 +157,24 @@ class PostgresStore:
             await self.database.run(lambda db: db.execute(vacuum), slow=True)
         return [name for (name,) in gone]
 
-    async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
-        keep = """INSERT INTO budgets VALUES (?1, ?2, ?3)
-            ON CONFLICT (payer) DO UPDATE SET usd = ?2, period = ?3"""
-        drop = "DELETE FROM budgets WHERE payer = ?"
-        await self._one(keep if budget else drop, user, *(budget or ()))
+    def _is_driven(self, log: str, driver: Any) -> bool:
+        return bool(driver)
 
-    async def budget(self, user: str) -> tuple[float, Period] | None:
-        query = "SELECT usd, period FROM budgets WHERE payer IN (?, '') ORDER BY payer DESC"
-        row = await self._one(query, user)
-        return row and (row[0], row[1])
+    def _look(self, work: Callable[[Session], T], slow: bool = False) -> Awaitable[T]:
+        return self.database.run(work, slow=slow)
 
-    async def spent(self, user: str, since: int) -> float:
-        return float((await self._one(_SPENT, user, since))[0])
+    def _change(self, work: Callable[[Session], T], key: str) -> Awaitable[T]:
+        return self.database.write(work, key)
 
-    async def charge(self, user: str, day: int, usd: float, since: int, cap: float) -> bool:
-        add = """INSERT INTO charges VALUES (?1, ?2, ?3)
-            ON CONFLICT (payer, day) DO UPDATE SET usd = charges.usd + ?3"""
+    async def _rows(self, statement: str, *values: Any, sync: bool = False) -> list[Any]:
+        def work(db: Session) -> list[Any]:
+            cursor = db.execute(statement, values)
+            return list(cursor) if cursor.description else []
 
-        def work(db: Session) -> bool:
-            if fits := bool(db.execute(_SPENT, [user, since]).fetchone()[0] + usd <= cap):
-                db.execute(add, [user, day, float(usd)])
-            return fits
-
-        return await self.database.write(work, user)
-
-    async def keep(self, key: str, value: bytes | None, log: str | None = None) -> None:
-        if value is None:
-            await self._one("DELETE FROM kept WHERE key = ?", key)
-        else:
-            put = """INSERT INTO kept VALUES (?1, ?2, ?3)
-                ON CONFLICT (key) DO UPDATE SET value = ?2, log = ?3"""
-            await self._one(put, key, value, log)
-
-    async def kept(self, prefix: str) -> dict[str, bytes]:
-        query = "SELECT key, value FROM kept WHERE key >= ? AND key < ?"
-        span = [prefix, f"{prefix}\U0010ffff"]
-        return await self.database.run(lambda db: dict(db.execute(query, span).fetchall()))
-
-    async def tally(self, key: str, window: int) -> int:
-        add = """INSERT INTO tallies AS t VALUES (?1, ?2::bigint, 1) ON CONFLICT (key) DO UPDATE
-            SET count = CASE WHEN ?2 > t.latest THEN 1 ELSE t.count + 1 END,
-            latest = greatest(?2, t.latest) RETURNING count"""
-        return int((await self._one(add, key, window))[0])
-
-    async def _one(self, statement: str, key: str, *values: object) -> Any:
-        def work(db: Session) -> Any:
-            cursor = db.execute(statement, [key, *values])
-            return cursor.description and cursor.fetchone()
-
-        return await self.database.run(work, key)
+        return await self.database.run(work, values[0] if sync else None)
 
     def close(self) -> None:
         self.database.close()
-
-
-def _log(db: Session, name: str) -> tuple[int, int, int]:
-    query = "SELECT id, length, epoch FROM logs WHERE name = ?"
-    return db.execute(query, [name]).fetchone() or (0, 0, 0)
 
 
 def _release(db: Session, log: str, epoch: int) -> None:

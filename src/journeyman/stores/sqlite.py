@@ -4,19 +4,19 @@ import asyncio
 import time
 import weakref
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from journeyman.errors import Busy, JournalError
-from journeyman.events import STATUS_AFTER, Answered, AnyRecorded, Recorded, RunStarted
-from journeyman.store import Claim, Period, Query, RunInfo, mentions, tenant_of
+from journeyman.events import Recorded
+from journeyman.store import Claim
 from journeyman.stores.database import Connection, Database
 from journeyman.stores.presence import Presence
+from journeyman.stores.sql import SqlStore, find_log, list_runs
 
 APPLICATION_ID = 0x4A524E4C
 MIGRATIONS = [
@@ -42,13 +42,16 @@ MIGRATIONS = [
             PRIMARY KEY (user, day)) WITHOUT ROWID""",
     ],
 ]
-_decode = msgspec.json.Decoder(AnyRecorded).decode
-_SPENT = "SELECT total(usd) FROM charges WHERE user = ? AND day >= ?"
+T = TypeVar("T")
 
 
-class SQLiteStore:
+class SQLiteStore(SqlStore):
+    _EVENTS = """SELECT crc, data FROM events
+        WHERE id >= (?1 << 32) + ?2 AND id < (?1 << 32) + ?3 ORDER BY id"""
+    _DRIVER, _ACTIVE = "l.driver", "runs INDEXED BY runs_active"
+
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = file = Path(path).expanduser().resolve()
+        self.path = self.place = file = Path(path).expanduser().resolve()
         self._db = Database(file, "journal", APPLICATION_ID, MIGRATIONS)
         self._presence = Presence(file.with_name(f"{file.name}-drivers"))
         self._held: dict[str, int] = {}  # a claim can end here even if the disk refuses to say so
@@ -64,7 +67,7 @@ class SQLiteStore:
         mine: list[int] = []
 
         def work(db: Connection) -> Claim:
-            id, size, last, driver, _ = _log(db, log)
+            id, size, last, driver, _ = find_log(db, log)
             if self._is_driven(log, driver):
                 raise Busy.driven(log)
             start = length if last == epoch else 0
@@ -103,7 +106,7 @@ class SQLiteStore:
         def work(db: Connection) -> Sequence[Recorded]:
             for stale in list(self._unreleased):
                 self._release(db, stale, self._unreleased.pop(stale))
-            id, size, last, *_ = _log(db, log)
+            id, size, last, *_ = find_log(db, log)
             if epoch not in (None, last) or size < after:
                 raise Busy.lost(log)
             if size > after:
@@ -141,64 +144,11 @@ class SQLiteStore:
         if self._held.get(log) == epoch:
             del self._held[log]
 
-    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
-        def work(db: Connection) -> Sequence[Recorded]:
-            db.execute("BEGIN")
-            id, size, *_ = _log(db, log)
-            return self._events(db, id, min(start, size), size)
-
-        return await self._db.read(work)
-
-    def _events(self, db: Connection, log: int, start: int, end: int) -> list[Recorded]:
-        query = "SELECT crc, data FROM events WHERE id >= ? AND id < ? ORDER BY id"
-        rows = db.execute(query, [(log << 32) + start, (log << 32) + end]) if end > start else ()
-        return decoded(rows, end - start, self._db.path)
-
-    async def runs(self, query: Query) -> list[RunInfo]:
-        stored = "running" if query.status == "interrupted" else query.status
-        wanted = {"r.id": query.id, "l.name": query.log, "r.user": query.user, "r.status": stored}
-        wanted["r.tenant"] = query.tenant
-        wanted = {column: value for column, value in wanted.items() if value is not None}
-        where = " AND ".join(f"{column} = ?" for column in wanted) or "1"
-        where += " AND (r.started, r.id) < (?, ?)" if query.before else ""
-        if query.latest:
-            where += " AND l.name NOT LIKE '~%'"
-            where += " AND r.first = (SELECT max(first) FROM runs WHERE log = r.log)"
-
-        def work(db: Connection) -> list[RunInfo]:
-            found: list[RunInfo] = []
-            rows = db.execute(
-                "SELECT r.id, l.name, r.name, r.user, r.status, r.started, r.updated, l.driver, "
-                "l.id, r.first, coalesce((SELECT min(first) FROM runs WHERE log = r.log AND "
-                "first > r.first), l.length) FROM runs r JOIN logs l ON l.id = r.log "
-                f"WHERE {where} ORDER BY r.started DESC, r.id DESC",
-                [*wanted.values(), *(query.before or ())],
-            )
-            for *fields, driver, log, first, end in rows:
-                if len(found) == query.limit:
-                    break
-                info = RunInfo(*fields)
-                if info.status == "running" and not self._is_driven(info.log, driver):
-                    info = replace(info, status="interrupted")
-                if query.status in (None, info.status) and (
-                    not query.text
-                    or any(mentions(e, query.text) for e in self._events(db, log, first, end))
-                ):
-                    found.append(info)
-            return found
-
-        return await self._db.read(work)
-
-    async def active(self, tenant: str | None = None) -> list[str]:
-        query = "SELECT id FROM runs INDEXED BY runs_active WHERE active = 1"
-        query, values = (query, []) if tenant is None else (f"{query} AND tenant = ?", [tenant])
-        return [id for (id,) in await self._rows(query, *values, sync=False)]
-
     async def delete(self, logs: dict[str, float]) -> list[str]:
         def work(db: Connection) -> list[str]:
             gone = []
             for log, latest in logs.items():
-                id, _, _, driver, updated = _log(db, log)
+                id, _, _, driver, updated = find_log(db, log)
                 if id and updated <= latest and not self._is_driven(log, driver):
                     span = [id << 32, (id + 1) << 32]
                     db.execute("DELETE FROM events WHERE id >= ? AND id < ?", span)
@@ -212,89 +162,20 @@ class SQLiteStore:
             await self._db.scrub()
         return gone
 
-    async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
-        keep, drop = "REPLACE INTO budgets VALUES (?, ?, ?)", "DELETE FROM budgets WHERE user = ?"
-        await self._one(keep if budget else drop, user, *(budget or ()))
+    def _look(self, work: Callable[[Connection], T], slow: bool = False) -> Awaitable[T]:
+        return self._db.read(lambda db: work(db.execute("BEGIN").connection))
 
-    async def budget(self, user: str) -> tuple[float, Period] | None:
-        query = "SELECT usd, period FROM budgets WHERE user IN (?, '') ORDER BY user DESC"
-        row = await self._one(query, user)
-        return row and (row[0], row[1])
+    def _change(self, work: Callable[[Connection], T], key: str) -> Awaitable[T]:
+        return self._db.write(work)
 
-    async def spent(self, user: str, since: int) -> float:
-        return float((await self._one(_SPENT, user, since))[0])
-
-    async def charge(self, user: str, day: int, usd: float, since: int, cap: float) -> bool:
-        def work(db: Connection) -> bool:
-            if db.execute(_SPENT, [user, since]).fetchone()[0] + usd > cap:
-                return False
-            add = "INSERT INTO charges VALUES (?, ?, ?3) ON CONFLICT DO UPDATE SET usd = usd + ?3"
-            db.execute(add, [user, day, usd])
-            return True
-
-        return await self._db.write(work)
-
-    async def keep(self, key: str, value: bytes | None, log: str | None = None) -> None:
-        if value is None:
-            await self._one("DELETE FROM kept WHERE key = ?", key)
-        else:
-            await self._one("REPLACE INTO kept VALUES (?, ?, ?)", key, value, log)
-
-    async def kept(self, prefix: str) -> dict[str, bytes]:
-        query = "SELECT key, value FROM kept WHERE key >= ?1 AND key < ?1 || x'ff'"
-        return dict(await self._rows(query, prefix, sync=False))
-
-    async def tally(self, key: str, window: int) -> int:
-        add = """INSERT INTO tallies VALUES (?, ?2, 1) ON CONFLICT DO UPDATE
-            SET count = iif(?2 > latest, 1, count + 1), latest = max(?2, latest) RETURNING count"""
-        return int((await self._rows(add, key, window, sync=False))[0][0])
-
-    async def _rows(self, statement: str, *values: object, sync: bool = True) -> list[Any]:
+    async def _rows(self, statement: str, *values: Any, sync: bool = False) -> list[Any]:
         """Short reads go this way too, at a tenth of the cost of a connection of their own."""
         return await self._db.write(lambda db: db.execute(statement, values).fetchall(), sync)
-
-    async def _one(self, statement: str, *values: object) -> Any:
-        return next(iter(await self._rows(statement, *values)), None)
 
     def close(self) -> None:
         _close(self._db, self._presence)
 
 
-def decoded(rows: Iterable[tuple[int, bytes]], count: int, journal: object) -> list[Recorded]:
-    """A lost or altered event could make a write run again, so each is checked."""
-    try:
-        events = [_decode(data) for crc, data in rows if zlib.crc32(data) == crc]
-    except (msgspec.DecodeError, TypeError):
-        events = []
-    if len(events) != count:
-        raise JournalError(
-            f"The journal {journal} is damaged: events are missing or altered. "
-            "It was left as it is. Restore a backup."
-        )
-    return events
-
-
-def _log(db: Connection, name: str) -> tuple[int, int, int, str | None, float]:
-    query = "SELECT id, length, epoch, driver, updated FROM logs WHERE name = ?"
-    return db.execute(query, [name]).fetchone() or (0, 0, 0, None, 0.0)
-
-
 def _close(db: Database, presence: Presence) -> None:
     db.close()
     presence.leave()
-
-
-def list_runs(db: Any, log: int, events: Iterable[tuple[int, Recorded]]) -> None:
-    """Keep the table of runs in step with events, in SQL that PostgreSQL takes too."""
-    for position, event in events:
-        if isinstance(event, RunStarted):
-            row = [event.run, log, position, event.name, event.user, event.time, event.time]
-            add = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, 1)
-                ON CONFLICT DO NOTHING"""
-            if not db.execute(add, [*row, tenant_of(event.run)]).rowcount:
-                raise Busy(f"The journal already has a run {event.run!r}.")
-        elif status := STATUS_AFTER.get(type(event)):
-            change = "UPDATE runs SET status = ?, active = ?, updated = ? WHERE id = ?"
-            db.execute(change, [status, int(status == "running"), event.time, event.run])
-        elif isinstance(event, Answered):
-            db.execute("UPDATE runs SET active = 1 WHERE id = ? AND status = 'paused'", [event.run])
