@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -40,7 +42,7 @@ def test_ask_keeps_progress_on_stderr_and_the_run_in_the_journal(server, model):
     [run] = json.loads(journeyman("runs", "--json", "6*7").stdout)
     assert "finished" in journeyman("runs").stdout
     shown = journeyman("show", run["id"]).stdout
-    assert "10 in, 5 out, $0.0000" in shown and "← calculator: 42" in shown
+    assert "10 tokens in, 5 out · $0.0000" in shown and "← calculator: 42" in shown
     exported = journeyman("journal", "export", run["id"]).stdout
     journeyman("journal", "delete", run["id"])
     assert journeyman("runs").stderr == "No runs.\n"
@@ -117,7 +119,19 @@ def test_a_person_sees_each_character_that_they_approve(server, model, tmp_path)
     (tmp_path / "shop.py").write_text(SHOP.replace("amount: int", "amount: str"))
     server.reply(chat(calls=[("pay", {"amount": "5 €\u200b\U000e0041"})]))
     done = journeyman("ask", "hi", "--agent", "shop:agent", *model)
-    assert '"5 €\\u200b\\U000e0041"' in done.stderr
+    assert '"5 €\\u200b\\udb40\\udc41"' in done.stderr
+
+
+def test_a_pause_gives_commands_that_work_with_the_agents_own_journal(server, model, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP.replace("tools=", "journal='my own.db', tools="))
+    server.reply(chat(calls=[("pay", {"amount": 5})]), chat("Paid."))
+    hints = journeyman("ask", "hi", "--agent", "shop:agent", *model).stderr
+    approve, resume = map(shlex.split, re.findall("journeyman (.*)", hints))
+    assert "for another, pass --journal" in journeyman(*approve[:2]).stderr
+    journeyman(*approve)
+    assert journeyman(*resume).stdout == "Paid.\n"
+    shown = journeyman("show", *approve[2:]).stdout
+    assert all(words in shown for words in ("  approved by ", "  resumed\n", "  finished: Paid.\n"))
 
 
 def test_control_codes_never_reach_the_terminal(server, model):

@@ -3,14 +3,11 @@
 import asyncio
 import copy
 import functools
-import hashlib
-import importlib.util
 import inspect
 import json
 import logging
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -32,6 +29,7 @@ from journeyman.models import resolve
 from journeyman.schema import checker, type_hints
 from journeyman.scope import active
 from journeyman.toolkit import Tool, tool
+from journeyman.usercode import digest, imported
 from journeyman.userfiles import Document, Place, read_text, suggest
 
 MAX_AGENTS = 100
@@ -50,51 +48,9 @@ def load_agent_file(
     return _File(Path(path).expanduser(), {}).agent(chosen, replace_model=bool(chosen))
 
 
-def imported(reference: str, folder: Path) -> Any:
-    """What FILE.py:NAME or MODULE:NAME names. The folder never hides an installed package."""
-    module, _, name = reference.rpartition(":")
-    if not (module and name):
-        raise UsageError(f"{reference!r} should be FILE.py:NAME or MODULE:NAME.")
-    file = (folder / os.path.expanduser(f"{module.removesuffix('.py')}.py")).resolve()
-    if module.endswith(".py") and not file.is_file():
-        raise UsageError(f"There is no file {file}.")
-    package = module.partition(".")[0]
-    usual = not module.endswith(".py") and package.isidentifier() and _location(package)
-    if usual and file.is_file() and usual != file:
-        raise UsageError(f"{module} may be {usual} or {file}. Name the file: {module}.py:{name}.")
-    beside = str(file.parent if file.is_file() else folder.resolve())
-    if not usual and beside not in sys.path:  # libraries would find their optional imports there
-        sys.path.append(beside)
-    try:
-        found = _run_once(file) if file.is_file() else importlib.import_module(module)
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"Cannot load {module}: {type(error).__name__}: {error}") from error
-    if not hasattr(found, name):
-        own = [one for one in vars(found) if not one.startswith("_")]
-        raise UsageError(f"{module} has no attribute {name!r}. {suggest(name, own)}")
-    return getattr(found, name)
-
-
-def _location(module: str) -> Path | None:
-    spec = importlib.util.find_spec(module)
-    return Path(spec.origin or module).resolve() if spec else None
-
-
-@functools.cache
-def _run_once(file: Path) -> Any:
-    if file.stem.isidentifier() and _location(file.stem) == file:
-        return importlib.import_module(file.stem)  # the one that the user's own imports get
-    spec = importlib.util.spec_from_file_location(f"{file.stem}_{_digest(file)}", file)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+def index_of(documents: str | Path) -> Path:
+    """Where the command, and agent files, keep the index of a folder."""
+    return home().resolve() / "indexes" / f"{digest(Path(documents).expanduser().resolve())}.db"
 
 
 class _File:
@@ -249,8 +205,8 @@ class _File:
             raise UsageError("path is missing. Add it.")
         if not (path := Path(self._located(str(options.pop("path")))).resolve()).exists():
             raise UsageError(f"there is no {path}.")
-        index = str(home().resolve() / "indexes" / f"{_digest(path)}.db")
-        agent.tool(_Documents(self._made(Knowledge, {"index": index, **options}), path))
+        knowledge = self._made(Knowledge, {"index": str(index_of(path)), **options})
+        agent.tool(_Documents(knowledge, path))
 
     def _add_guard(self, agent: Agent[Any, Any], given: str | GuardEntry) -> None:
         entry = GuardEntry.model_validate({"use": given}) if isinstance(given, str) else given

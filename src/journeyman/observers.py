@@ -16,6 +16,7 @@ from typing import Any
 from journeyman import errors
 from journeyman import events as e
 from journeyman.driver import observers
+from journeyman.log import join
 from journeyman.messages import Assistant, Json, Message, ToolResult
 from journeyman.secrets import scrub
 
@@ -149,10 +150,10 @@ class _Tracing:
                 self._say(span, "tool.call.arguments", event.arguments)
             case e.StepStarted():
                 span = self._start(run, event.scope, f"step {event.name}", event.time, {})
-                run.spans[_path(event.scope, event.call_id)] = span
+                run.spans[join(event.scope, event.call_id)] = span
             case e.ToolFinished():
                 self._tool_finished(run, event)
-            case e.StepFinished() if span := run.spans.pop(_path(event.scope, event.call_id), None):
+            case e.StepFinished() if span := run.spans.pop(join(event.scope, event.call_id), None):
                 self._end(span, event.time, event.error and "StepFailed", event.error)
             case _ if isinstance(event, _ENDS):
                 self._finish(self._runs.pop(event.run), event)
@@ -212,14 +213,14 @@ class _Tracing:
 
     def _tool(self, run: _Trace, scope: str, id: str, name: str, began: float) -> Any:
         facts = {"operation.name": "execute_tool", "tool.name": name, "tool.call.id": id}
-        if (path := _path(scope, id)) not in run.spans:  # middleware may repeat a read
+        if (path := join(scope, id)) not in run.spans:  # middleware may repeat a read
             run.spans[path] = self._start(run, scope, f"execute_tool {name}", began, facts)
         return run.spans[path]
 
     def _tool_finished(self, run: _Trace, event: e.ToolFinished) -> None:
         result = event.result
         span = self._tool(run, event.scope, result.call_id, result.name, event.time)
-        del run.spans[_path(event.scope, result.call_id)]
+        del run.spans[join(event.scope, result.call_id)]
         self._say(span, "tool.call.result", result.text)
         self._end(span, event.time, "ToolError" if result.error else None, result.text)
         if self._content:
@@ -244,10 +245,6 @@ class _Tracing:
             span.set_attribute("error.type", error)
             span.set_status(self._api.StatusCode.ERROR, text if self._content else None)
         span.end(int(at * 1e9))
-
-
-def _path(scope: str, call_id: str) -> str:
-    return f"{scope}/{call_id}" if scope else call_id
 
 
 def _gen_ai(facts: Json) -> Json:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cache, reduce
 from operator import getitem
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
@@ -25,15 +24,6 @@ _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "True": True, "False": False, "TRUE": True, "FALSE": False}
 _adapter = cache(TypeAdapter[Any])
-
-
-def load(path: str | PathLike[str], kind: type[T]) -> T:
-    """A YAML or JSON file as `kind`, whose models should forbid extra keys. It blocks.
-
-    settings = load("agent.yaml", AgentFile)
-    """
-    is_json = Path(path).suffix.lower() == ".json"
-    return Document(str(path), read_text(path), is_json).validate(kind)
 
 
 def read_text(path: str | PathLike[str]) -> str:

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -86,6 +87,25 @@ async def test_a_key_without_the_right_to_trace_sees_no_prompt(serve):
             False,
         )
     assert (await limited.get(f"/runs/{run['id']}/fixture")).status_code == 403
+
+
+async def test_a_page_reads_a_conversation_once_for_all_its_runs(serve, monkeypatch):
+    site = await serve(shop([]))
+    client, read, reads = await site.client(), site.journal.store.read, []
+    for number in range(5):
+        await client.start(f"Turn {number}", conversation="c")
+    monkeypatch.setattr(site.journal.store, "read", lambda log: reads.append(log) or read(log))
+    for path, order in [("/", "43210"), ("/chat?conversation=c", "0011223344")]:
+        assert "".join(re.findall(r"Turn (\d)", (await client.get(path)).text)) == order
+    assert reads == ["@acme:c"] * 2
+
+
+async def test_a_refusal_is_a_page_for_a_browser_and_has_the_librarys_name_for_a_program(serve):
+    client = await (await serve(shop([]))).client()
+    page = await client.get("/runs/none", headers={"Accept": "text/html"})
+    assert (page.status_code, "<main" in page.text, "no run" in page.text) == (404, True, True)
+    reply = await client.get("/v1/runs/none", headers={"Accept": "text/html"})
+    assert reply.json()["error"]["code"] == "NotFound"
 
 
 async def test_a_run_saved_as_a_test_replays_and_pays_nothing(serve, tmp_path):

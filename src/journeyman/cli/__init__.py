@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from typing import Any
 
 import click
 
@@ -18,11 +19,11 @@ COMMANDS = {
     "resolve": ("answers", "Answer a question, or supply an unknown outcome."),
     "cancel": ("answers", "End a run for good."),
     "eval": ("evaluate", "Run an agent on a file of cases, and check the results."),
-    "fixture": ("evaluate", "Save a run as a fixture that a test can replay."),
+    "fixture": ("runs", "Save a run as a fixture that a test can replay."),
     "init": ("starter", "Write a small working project."),
     "serve": ("serving", "Serve agents over HTTP, with a web console."),
-    "keys": ("serving", "Create, list and revoke the server's keys."),
-    "worker": ("working", "Drive runs that servers hand to Temporal."),
+    "keys": ("keys", "Create, list and revoke the server's keys."),
+    "worker": ("serving", "Drive runs that servers hand to Temporal."),
     "index": ("documents", "Index a folder of documents, for `ask --docs`."),
     "mcp": ("mcp_server", "Serve an agent, or its tools, over MCP."),
     "journal": ("upkeep", "Export, import, fork, delete or prune runs, and set budgets."),
@@ -30,6 +31,10 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, click would put files for a * in a question, and a key for its $NAME.
+        return super().main(*args, **options, windows_expand_args=False)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -46,10 +51,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         from journeyman.cli.environment import load_env
-        from journeyman.cli.terminal import say, show_warnings
+        from journeyman.cli.terminal import prepare, say
         from journeyman.errors import JourneymanError, UsageError
 
-        show_warnings()
+        prepare()
         try:
             load_env()
             return super().invoke(ctx)

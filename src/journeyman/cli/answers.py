@@ -1,19 +1,20 @@
 """Answering what a run waits for."""
 
-import asyncio
 import json
 import sys
 from typing import Any, Literal
 
 import click
 
-from journeyman.cli.options import journal_option, open_journal
-from journeyman.cli.terminal import exact, say
+from journeyman.cli.options import on_journal, together
+from journeyman.cli.terminal import has_person, say
+from journeyman.display import exact
 from journeyman.errors import UsageError
 from journeyman.events import Pending
+from journeyman.journal import Journal
 
 Decision = Literal["approve", "deny", "resolve"]
-by_option = click.option("--by", help="Who decides. By default your login name.")
+_deciding = together(click.option("--by", help="Who decides. By default you."), on_journal())
 
 
 def describe_pending(pending: Pending) -> str:
@@ -26,18 +27,13 @@ def describe_pending(pending: Pending) -> str:
 
 def ask_at_terminal(pending: Pending) -> tuple[Decision, Any] | None:
     """The answer of the person at the terminal, if there is one who gives one."""
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()) or "user" in (
-        pending.arguments if pending.kind == "budget" else ()
-    ):
+    if not has_person() or (pending.kind == "budget" and "user" in pending.arguments):
         return None
 
     def prompt(question: str, **more: Any) -> Any:
         return click.prompt(question, err=True, show_default=False, **{"default": "", **more})
 
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead answers nothing
+    _drop_typed_ahead()
     say(describe_pending(pending), color="yellow")
     if pending.kind == "question":
         return ("resolve", text) if (text := prompt("Your answer (Enter: later)")) else None
@@ -61,6 +57,19 @@ def ask_at_terminal(pending: Pending) -> tuple[Decision, Any] | None:
     return ("approve", None) if key else None
 
 
+def _drop_typed_ahead() -> None:
+    """It was not meant as an answer."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
 def _arguments(text: str) -> dict[str, Any]:
     if not isinstance(value := _result(text), dict):
         raise click.BadParameter('Give a JSON object, such as {"amount": 20}.')
@@ -74,56 +83,48 @@ def _result(text: str) -> Any:
         return text
 
 
-def _answer(journal: str | None, id: str, decision: Decision, value: Any, by: str | None) -> None:
-    async def answer() -> str:
-        book, pending_id = open_journal(journal), id
-        if await book.find(id):
-            waiting = [one.id for one in (await book.get(id)).pending]
-            raise UsageError(f"That is a run. It waits for: {', '.join(waiting) or 'nothing'}.")
-        await book.answer(pending_id, decision, value, by)
-        return pending_id.rpartition(".")[0]
-
-    say(f"Recorded. Resume run {asyncio.run(answer())} to go on.")
+async def _answer(
+    journal: Journal, id: str, decision: Decision, value: Any, by: str | None
+) -> None:
+    if await journal.find(id):
+        waiting = [one.id for one in (await journal.get(id)).pending]
+        raise UsageError(f"That is a run. It waits for: {', '.join(waiting) or 'nothing'}.")
+    await journal.answer(id, decision, value, by)
+    say(f"Recorded. Resume run {id.rpartition('.')[0]} to go on.")
 
 
 @click.command()
 @click.argument("pending_id")
-@click.option("--arguments", metavar="JSON", help="Arguments to change first.")
-@by_option
-@journal_option
-def approve(pending_id: str, arguments: str | None, by: str | None, journal: str | None) -> None:
+@click.option("--arguments", metavar="JSON", type=_arguments, help="Arguments to change first.")
+@_deciding
+async def approve(journal: Journal, pending_id: str, arguments: Any, by: str | None) -> None:
     """Let a waiting call run once. For an unknown outcome, this runs it again."""
-    _answer(
-        journal, pending_id, "approve", None if arguments is None else _arguments(arguments), by
-    )
+    await _answer(journal, pending_id, "approve", arguments, by)
 
 
 @click.command()
 @click.argument("pending_id")
 @click.argument("reason", nargs=-1)
-@by_option
-@journal_option
-def deny(pending_id: str, reason: tuple[str, ...], by: str | None, journal: str | None) -> None:
+@_deciding
+async def deny(journal: Journal, pending_id: str, reason: tuple[str, ...], by: str | None) -> None:
     """Refuse a waiting call, or give up on an unknown outcome. The model hears the REASON."""
-    _answer(journal, pending_id, "deny", " ".join(reason) or None, by)
+    await _answer(journal, pending_id, "deny", " ".join(reason) or None, by)
 
 
 @click.command()
 @click.argument("pending_id")
 @click.argument("result")
-@by_option
-@journal_option
-def resolve(pending_id: str, result: str, by: str | None, journal: str | None) -> None:
+@_deciding
+async def resolve(journal: Journal, pending_id: str, result: str, by: str | None) -> None:
     """Answer a question, or supply the RESULT, as text or JSON, of an unknown outcome."""
-    _answer(journal, pending_id, "resolve", _result(result), by)
+    await _answer(journal, pending_id, "resolve", _result(result), by)
 
 
 @click.command()
 @click.argument("run_id")
 @click.argument("reason", nargs=-1)
-@by_option
-@journal_option
-def cancel(run_id: str, reason: tuple[str, ...], by: str | None, journal: str | None) -> None:
+@_deciding
+async def cancel(journal: Journal, run_id: str, reason: tuple[str, ...], by: str | None) -> None:
     """End a run for good."""
-    asyncio.run(open_journal(journal).cancel(run_id, " ".join(reason), by=by))
+    await journal.cancel(run_id, " ".join(reason), by=by)
     say(f"Run {run_id} is cancelled.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import select
-import shlex
 import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -16,7 +15,8 @@ from journeyman.cli import options
 from journeyman.cli.answers import ask_at_terminal, describe_pending
 from journeyman.cli.debugging import step_option, stepping
 from journeyman.cli.runs import summary
-from journeyman.cli.terminal import one_line, say, write, write_json
+from journeyman.cli.terminal import say, typed, write, write_json
+from journeyman.display import one_line
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.journal import new_id
 from journeyman.run import Run
@@ -34,7 +34,6 @@ Runnable = Agent[Any, Any] | Workflow[Any, Any]
 @options.agent_options
 @click.option("--conversation", "-c", help="Runs with the same name see each other's messages.")
 @click.option("--user", help="Whose run it is.")
-@options.journal_option
 @options.json_option
 @step_option
 def ask(
@@ -55,26 +54,25 @@ def ask(
     kept = options.to_keep(choice)
     more: dict[str, Any] = {"conversation": conversation} if conversation else {}
     stream = agent.stream(prompt, run_id=run_id, user=user, metadata={"command": kept}, **more)
-    _follow(agent, stream, run_id, as_json, step, {"agent": choice["agent"], "journal": journal})
+    _follow(agent, stream, run_id, as_json, step, choice["agent"])
 
 
 @click.command()
 @click.argument("run_id")
 @options.agent_options
-@options.journal_option
 @options.json_option
 @step_option
 def resume(run_id: str, journal: str | None, as_json: bool, step: bool, **choice: Any) -> None:
     """Continue a run. One that began with --agent, or in a program, needs --agent here too."""
-    metadata = asyncio.run(options.journal_of(journal, choice).get(run_id)).metadata
+    with options.looking_in(opened := options.journal_of(journal, choice)):
+        metadata = asyncio.run(opened.get(run_id)).metadata
     began = metadata["command"] if isinstance(metadata.get("command"), dict) else None
     if not choice["agent"] and (began is None or "agent" in began):
-        spec = shlex.quote(str(began["agent"])) if began else "MODULE:NAME"
+        spec = typed(began["agent"]) if began else "MODULE:NAME"
         raise UsageError(f"This run needs its own agent: pass --agent {spec}.")
     choice = options.as_before(choice, began)
     agent = options.load_agent(journal, **choice, for_chat="chat" in metadata)
-    flags = {"agent": choice["agent"], "journal": journal}
-    _follow(agent, agent.resume_stream(run_id), run_id, as_json, step, flags)
+    _follow(agent, agent.resume_stream(run_id), run_id, as_json, step, choice["agent"])
 
 
 def _piped(wait: bool) -> str:
@@ -113,15 +111,10 @@ def attend(
 
 
 def _follow(
-    agent: Runnable,
-    stream: Stream[Any],
-    run_id: str,
-    as_json: bool,
-    step: bool,
-    flags: dict[str, str | None],
+    agent: Runnable, stream: Stream[Any], run_id: str, as_json: bool, step: bool, spec: str | None
 ) -> None:
-    given = {name: f" --{name} {shlex.quote(value)}" for name, value in flags.items() if value}
-    again = f"journeyman resume {run_id}{''.join(given.values())}"
+    where = options.journal_flag(agent.journal)
+    again = typed("journeyman", "resume", run_id, *(["--agent", spec] if spec else []), *where)
     is_typed = not isinstance(agent, Agent) or bool(agent.brief.output.schema)
     try:
         with asyncio.Runner() as runner:
@@ -133,16 +126,26 @@ def _follow(
     except JourneymanError as error:
         if as_json:
             known = summary(error.run) if error.run else {}
-            write_json({**known, "status": known.get("status", "failed"), "error": str(error)})
+            write_json(
+                {"status": "failed", **known, "error": str(error), "code": type(error).__name__}
+            )
         raise
     if as_json:
         write_json(summary(run))
     if run.status == "paused":
         for pending in run.pending:
             say(describe_pending(pending), color="yellow")
-        where = given.get("journal", "")
-        say(f"Paused. Answer with journeyman approve, deny or resolve ID{where}, then: {again}")
+            say(f"  {typed('journeyman', *_answering(pending), *where)}")
+        say(f"Paused. Answer as above, or with `deny`. Then: {again}")
         sys.exit(PAUSED)
+
+
+def _answering(pending: e.Pending) -> list[str]:
+    if pending.kind in ("question", "unknown_outcome"):
+        return ["resolve", pending.id, "RESULT"]
+    if pending.kind == "budget" and "user" in pending.arguments:
+        return ["journal", "budget", pending.arguments["user"], "USD"]
+    return ["approve", pending.id]
 
 
 async def _show(stream: Stream[Any], as_json: bool, is_typed: bool) -> Run[Any]:
@@ -162,20 +165,13 @@ async def _show(stream: Stream[Any], as_json: bool, is_typed: bool) -> Run[Any]:
                     write(event.text, end="")
                     written = True
                 case e.RunFinished(output=output) if not (as_json or written):
-                    write_output(output)
+                    write_json(output) if (text := output_text(output)) is None else write(text)
                 case _ if line := progress(event):
                     end_line()
                     say(line, dim=True)
     finally:
         end_line()
     return stream.run
-
-
-def write_output(output: object) -> None:
-    if (text := output_text(output)) is None:
-        write_json(output)
-    else:
-        write(text)
 
 
 def output_text(output: object) -> str | None:

@@ -6,22 +6,22 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from journeyman import archive, tools
+from journeyman import archive
 from journeyman import events as e
 from journeyman.agent import Agent
 from journeyman.cli import options
 from journeyman.cli.ask import attend
 from journeyman.cli.chat_assistant import default_agent
 from journeyman.cli.debugging import step_option
-from journeyman.cli.runs import dollars
-from journeyman.cli.terminal import one_line, say, write
+from journeyman.cli.runs import latest, spent
+from journeyman.cli.terminal import say, when, write
 from journeyman.context import Context
+from journeyman.display import one_line
 from journeyman.errors import JourneymanError, NotFound, UsageError, needs_extra
 from journeyman.home import home
 from journeyman.journal import Journal, new_id
@@ -29,6 +29,7 @@ from journeyman.messages import Usage
 from journeyman.run import cost_of
 from journeyman.store import Query, RunInfo
 from journeyman.stream import Stream
+from journeyman.timeline import total
 
 COMMANDS = {
     "/tools": "List the tools.",
@@ -50,7 +51,6 @@ _KEYS = "Alt-Enter or Ctrl-J: new line · ↑ and Ctrl-R: history · Ctrl-C: sto
 @click.option("--continue", "go_on", is_flag=True, help="Go on with the latest chat.")
 @click.option("--conversation", "-c", help="Start or go on with the chat of this name.")
 @click.option("--user", help="Whose runs and memories these are.")
-@options.journal_option
 @step_option
 def chat(
     go_on: bool,
@@ -67,7 +67,7 @@ def chat(
     with asyncio.Runner() as runner:
         if go_on:
             book = options.journal_of(journal, choice)
-            conversation, choice = runner.run(_latest(book, conversation, user, choice))
+            conversation, choice = runner.run(_last_chat(book, conversation, user, choice))
         agent = options.load_agent(journal, **choice, for_chat=True)
         if not isinstance(agent, Agent):
             raise UsageError("A workflow keeps no conversation. Run it with `journeyman ask`.")
@@ -76,11 +76,11 @@ def chat(
 
 async def _chats(journal: Journal, user: str | None) -> list[RunInfo]:
     """The latest run of each of the user's recent conversations."""
-    latest = await journal.store.runs(Query(user=user, latest=True, limit=2000))
-    return [info for info in latest if info.conversation and info.user == user]
+    found = await journal.store.runs(Query(user=user, latest=True, limit=2000))
+    return [info for info in found if info.conversation and info.user == user]
 
 
-async def _latest(
+async def _last_chat(
     journal: Journal, name: str | None, user: str | None, choice: dict[str, Any]
 ) -> tuple[str | None, dict[str, Any]]:
     """The last chat with this agent, and its options."""
@@ -133,7 +133,7 @@ class _Chat:
 
     def _reader(self) -> Callable[[], str]:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
-            return input
+            return lambda: input().removeprefix("\ufeff")
         from journeyman.cli.chat_prompt import prompt
 
         session = prompt(home() / "chat-history", COMMANDS)
@@ -142,7 +142,9 @@ class _Chat:
     def _act(self, line: str) -> None:
         word, *rest = line.split(maxsplit=1)
         if word == "/resume":
-            self._attend(self.agent.resume_stream(self.runner.run(self._last()).id))
+            self._attend(
+                self.agent.resume_stream(self.runner.run(latest(self.journal, self.conversation)))
+            )
         elif word in COMMANDS:
             self.runner.run(getattr(self, f"do_{word[1:]}")("".join(rest)))
             write("")
@@ -169,12 +171,7 @@ class _Chat:
             reasons = " ".join(pending.reason for pending in run.pending)
             say(f"Paused. {reasons} /resume asks again, and a new message says no.\n", "yellow")
         else:
-            say(f"{time.monotonic() - began:.1f} s · {_spent(run.usage, run.cost)}\n", dim=True)
-
-    async def _last(self) -> RunInfo:
-        for info in await self.journal.runs(conversation=self.conversation, limit=1):
-            return info
-        raise NotFound("Nothing has been said in this conversation yet.")
+            say(f"{time.monotonic() - began:.1f} s · {spent(run.usage, run.cost)}\n", dim=True)
 
     async def _enter(self, conversation: str) -> None:
         self.conversation = conversation
@@ -214,7 +211,7 @@ class _Chat:
         write("\n".join(lines) or "Nothing is remembered yet.")
 
     async def do_save(self, name: str) -> None:
-        data = await self.journal.export((await self._last()).id)
+        data = await self.journal.export(await latest(self.journal, self.conversation))
         path = _path(name or f"{self.conversation}.jsonl")
         try:
             mode = "wb" if path in self.saved else "xb"
@@ -232,8 +229,7 @@ class _Chat:
         if not name:
             for info in chats[:15]:
                 said = (await self.journal.get(info.id)).messages[0].text
-                when = f"{datetime.fromtimestamp(info.updated):%Y-%m-%d %H:%M}"
-                write(f"{info.log}  {when}  {one_line(said, 45)}")
+                write(f"{info.log}  {when(info.updated)}  {one_line(said, 45)}")
             write("/load NAME goes on with one of these." if chats else "There are no chats yet.")
         elif any(info.log == name for info in chats):
             await self._enter(name)
@@ -259,19 +255,16 @@ class _Chat:
             model = options.choose_model(**chosen)
             if not (self.choice["agent"] or self.choice["docs"]):  # its tools suit its model
                 self.agent = default_agent(model, for_chat=True)
-                if self.choice["files"]:
-                    self.agent.tool(tools.Files(self.choice["files"]))
-                self.agent.journal = self.journal
+                options.equip(self.agent, self.choice["files"], self.journal)
             self.agent.brief = dataclasses.replace(self.agent.brief, model=model)
             self.choice |= chosen
         write(f"The model is {self.agent.model.id}.")
 
     async def do_cost(self, _: str) -> None:
-        events = archive.load(await self.journal.export((await self._last()).id))
+        events = (await self.journal.history(await latest(self.journal, self.conversation)))[1]
         replies = [event for event in events if isinstance(event, e.ModelReplied)]
-        usage, costs = sum((one.usage for one in replies), Usage()), list(map(cost_of, replies))
-        cost = None if None in costs else sum(filter(None, costs))
-        write(f"{usage.requests} requests · {_spent(usage, cost)}")
+        usage, cost = sum((one.usage for one in replies), Usage()), total(map(cost_of, replies))
+        write(f"{usage.requests} requests · {spent(usage, cost)}")
 
 
 def _mark(conversation: str, choice: dict[str, Any]) -> list[str]:
@@ -285,7 +278,3 @@ def _new_name() -> str:
 
 def _path(typed: str) -> Path:
     return Path(os.path.expanduser(typed.strip("'\""))).absolute()
-
-
-def _spent(usage: Usage, cost: float | None) -> str:
-    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out · {dollars(cost)}"

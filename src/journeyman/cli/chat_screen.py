@@ -15,7 +15,7 @@ from rich.text import Text
 
 from journeyman import events as e
 from journeyman.cli.ask import output_text, progress, task_line
-from journeyman.cli.terminal import one_line, safe
+from journeyman.display import one_line, safe
 from journeyman.run import Run
 from journeyman.stream import Stream
 

@@ -15,7 +15,8 @@ import msgspec
 
 from journeyman import errors
 from journeyman import events as e
-from journeyman.cli.terminal import exact, one_line, say
+from journeyman.cli.terminal import has_person, say
+from journeyman.display import exact, one_line
 from journeyman.errors import ToolError, UsageError, needs_extra
 from journeyman.log import Log
 from journeyman.messages import Assistant, Json, ToolResult
@@ -76,9 +77,9 @@ OPTIONS = (
 
 
 def _needs_terminal(_: click.Context, __: click.Parameter, wanted: bool) -> bool:
-    if wanted and not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        raise UsageError("--step needs a terminal, and no piped input.")
     if wanted:
+        if not has_person():
+            raise UsageError("--step needs a terminal, and no piped input.")
         with needs_extra("chat"):
             import prompt_toolkit  # noqa: F401
     return wanted

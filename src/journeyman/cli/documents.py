@@ -2,8 +2,6 @@
 
 import asyncio
 import dataclasses
-import hashlib
-import os
 import sys
 import time
 from pathlib import Path
@@ -11,10 +9,10 @@ from pathlib import Path
 import click
 
 from journeyman.agent import Agent
+from journeyman.agent_file import index_of
 from journeyman.cli import options
 from journeyman.cli.terminal import say, write, write_json
 from journeyman.errors import UsageError
-from journeyman.home import home
 from journeyman.knowledge import Answer, Knowledge, Report
 from journeyman.model import Model
 
@@ -26,7 +24,7 @@ from journeyman.model import Model
 @options.json_option
 def index(folder: str, file: str | None, forget: bool, as_json: bool) -> None:
     """Index FOLDER, or catch up with its changes. JOURNEYMAN_EMBEDDER chooses the model."""
-    knowledge = Knowledge(file or _index_of(folder))
+    knowledge = Knowledge(file or index_of(folder))
     if forget:
         count = asyncio.run(knowledge.remove(folder))
         write_json({"removed": count}) if as_json else write(f"Files: {count:,} removed.")
@@ -40,16 +38,11 @@ def index(folder: str, file: str | None, forget: bool, as_json: bool) -> None:
 
 def documents_agent(folder: str, model: Model) -> Agent[None, Answer]:
     """Bring the folder's index up to date, and give the agent that answers from it."""
-    knowledge = Knowledge(_index_of(folder), search_first=True)
+    knowledge = Knowledge(index_of(folder), search_first=True)
     report = _update(knowledge, folder)
     if report.added or report.changed or report.removed:
         say(str(report), dim=True)
     return Agent(model, name="documents", tools=[knowledge], output=Answer)
-
-
-def _index_of(folder: str) -> Path:
-    whole = Path(folder).expanduser().resolve()
-    return home() / "indexes" / f"{hashlib.sha256(os.fsencode(whole)).hexdigest()[:16]}.db"
 
 
 def _update(knowledge: Knowledge, folder: str) -> Report:

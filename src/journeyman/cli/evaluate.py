@@ -14,7 +14,9 @@ import click
 from journeyman import steps
 from journeyman.agent import Agent
 from journeyman.cli import options
-from journeyman.cli.terminal import one_line, safe, say, write
+from journeyman.cli.options import OUTPUT
+from journeyman.cli.terminal import say, write
+from journeyman.display import one_line, safe
 from journeyman.errors import NotFound, UsageError
 from journeyman.evals import Result, evaluate, load_cases
 from journeyman.evals.report import format_of
@@ -22,27 +24,23 @@ from journeyman.home import home
 from journeyman.journal import new_id
 from journeyman.userfiles import read_text
 
-_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-
 
 @click.command()
 @click.argument("cases", type=click.Path(path_type=Path))
 @click.option("--agent", multiple=True, metavar="FILE", help="An agent file, or MODULE:NAME.")
 @click.option("--model", "-m", multiple=True, help="In place of the agent's model.")
 @click.option("--instructions", multiple=True, metavar="FILE", help="In place of the agent's.")
-@click.option("--base-url", metavar="URL", help="The endpoint that serves the models.")
-@click.option("--docs", metavar="FOLDER", help="Answer from these documents.")
-@click.option("--files", metavar="FOLDER", help="Let the agent read this folder.")
+@options.endpoint_options
+@options.folder_options
 @click.option("--judge", metavar="MODEL", help="For rubrics. By default the first agent's model.")
 @click.option("--repeat", type=click.IntRange(1, 1000), default=1, help="Attempts at each case.")
 @click.option("--concurrency", "-j", type=click.IntRange(1), default=8, show_default=True)
 @click.option("--allow", multiple=True, metavar="TOOL", help="Really execute this tool's writes.")
 @click.option("--allow-writes", is_flag=True, help="Really execute all writes.")
 @click.option("--baseline", metavar="FILE", help="A saved .json report. Only regressions fail.")
-@click.option("--output", "-o", multiple=True, type=_FILE, help="Save as .json, .xml or .html.")
+@click.option("--output", "-o", multiple=True, type=OUTPUT, help="Save as .json, .xml or .html.")
 @click.option("--resume", is_flag=True, help="Go on with this command's unfinished evaluation.")
 @options.json_option
-@options.debugging_options
 def eval(
     cases: Path,
     output: tuple[Path, ...],
@@ -82,10 +80,7 @@ def eval(
     except KeyboardInterrupt:
         say("\nInterrupted. To go on, add --resume to the same command.")
         raise
-    if as_json:
-        click.echo(report.json())
-    else:
-        write(str(report))
+    write(report.json() if as_json else str(report))
     for path in output:
         report.save(path)
     if report.outages:
@@ -119,25 +114,3 @@ def _show(done: int, total: int, result: Result) -> None:
         click.echo(f"\r\x1b[K{safe(line) if done < total else ''}", err=True, nl=False)
     elif done * 20 // total > (done - 1) * 20 // total:
         say(line)
-
-
-@click.command()
-@click.argument("run_id", required=False)
-@click.option("--output", "-o", type=_FILE, help="By default it is printed.")
-@options.journal_option
-def fixture(run_id: str | None, output: Path | None, journal: str | None) -> None:
-    """Save a run, by default the latest, as a fixture that a test can replay."""
-    from journeyman.replay import export_fixture
-
-    book = options.open_journal(journal)
-    if not (run_id := run_id or next((x.id for x in asyncio.run(book.runs(limit=1))), None)):
-        raise NotFound("The journal has no runs.")
-    text = safe(asyncio.run(export_fixture(book, run_id))).encode()  # YAML reads those escapes
-    if not output:
-        click.echo(text, nl=False)
-        return
-    if output.exists() and b"journeyman_fixture" not in output.read_bytes()[:1000]:
-        raise UsageError(f"{output} is no fixture, and would be lost. Give another name.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_bytes(text)
-    say(f"Saved. In a test: journeyman.replay.replay_sync(agent, {str(output)!r})")

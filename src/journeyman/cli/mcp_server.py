@@ -49,7 +49,6 @@ TOKEN = "JOURNEYMAN_MCP_TOKEN"
     help="With --tools: the client asks its user about each call, so carry no taint between calls.",
 )
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on 127.0.0.1, not stdio.")
-@options.journal_option
 def mcp(
     only_tools: bool, client_asks: bool, port: int | None, journal: str | None, **choice: Any
 ) -> None:

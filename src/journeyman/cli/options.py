@@ -2,12 +2,13 @@
 
 import asyncio
 import dataclasses
+import functools
 import hashlib
 import inspect
 import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,35 +27,69 @@ if TYPE_CHECKING:
     from journeyman.workflows import Workflow
 
 F = TypeVar("F", bound=Callable[..., Any])
+OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 journal_option = click.option(
     "--journal", metavar="PATH", help="By default journal.db under JOURNEYMAN_HOME."
 )
-
-
-def debugging_options(command: F) -> F:
-    for option in debugging.OPTIONS:
-        command = option(command)
-    return command
-
-
-def agent_options(command: F) -> F:
-    for option in (
-        debugging_options,
-        click.option("--docs", metavar="FOLDER", help="Answer from these documents, with sources."),
-        click.option("--files", metavar="FOLDER", help="Let the agent read this folder."),
-        click.option("--agent", metavar="FILE", help="An agent file, or MODULE:NAME in Python."),
-        click.option("--base-url", metavar="URL", help="The endpoint that serves the model."),
-        click.option("--model", "-m", help="By default JOURNEYMAN_MODEL, or else 'local'."),
-    ):
-        command = option(command)
-    return command
+endpoint_options = together(
+    click.option("--base-url", metavar="URL", help="The endpoint that serves the model."),
+    *debugging.OPTIONS,
+)
+folder_options = together(
+    click.option("--files", metavar="FOLDER", help="Let the agent read this folder."),
+    click.option("--docs", metavar="FOLDER", help="Answer from these documents, with sources."),
+)
+agent_options = together(
+    click.option("--agent", metavar="FILE", help="An agent file, or MODULE:NAME in Python."),
+    click.option("--model", "-m", help="By default JOURNEYMAN_MODEL, or else 'local'."),
+    endpoint_options,
+    folder_options,
+    journal_option,
+)
 
 
 def open_journal(path: str | None, must_exist: bool = True) -> Journal:
     if path and must_exist and not ("://" in path or os.path.exists(os.path.expanduser(path))):
         raise NotFound(f"There is no journal at {path}.")
     return Journal(path or home() / "journal.db")
+
+
+def on_journal(creates: bool | Callable[[dict[str, Any]], bool] = False) -> Callable[[Any], Any]:
+    """Make a command of an async function, which takes first the journal that --journal names."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def command(journal: str | None, **given: Any) -> None:
+            may_create = creates(given) if callable(creates) else creates
+            with closing(open_journal(journal, not may_create)) as opened, looking_in(opened):
+                asyncio.run(function(opened, **given))
+
+        return journal_option(command)
+
+    return decorate
+
+
+@contextmanager
+def looking_in(journal: Journal) -> Iterator[None]:
+    """What seems to be missing is often in the journal that an agent names for itself."""
+    try:
+        yield
+    except NotFound as error:
+        where = journal.path or "PostgreSQL"
+        raise NotFound(f"{error} That is in {where}; for another, pass --journal.") from None
+
+
+def journal_flag(journal: Journal) -> list[object]:
+    """What a later command needs to find this journal. A URL may hold a password."""
+    is_usual = journal.path and journal.path.resolve() == (home() / "journal.db").resolve()
+    return [] if is_usual else ["--journal", journal.path or "URL"]
 
 
 def choose_model(model: str | None, base_url: str | None) -> "Model":
@@ -107,15 +142,19 @@ def load_agent(
             raise UsageError("A workflow takes no --model, --base-url or --files.")
         if model or base_url:
             found.brief = dataclasses.replace(found.brief, model=choose_model(model, base_url))
+    keeps_own = not (journal or found.journal.forgetful)
+    equip(found, files, found.journal if keeps_own else open_journal(journal, must_exist=False))
+    return found  # type: ignore[no-any-return]
+
+
+def equip(agent: Any, files: str | None, journal: Journal) -> None:
     if files:
         from journeyman.tools import Files
 
-        found.tool(Files(files))
-    if journal or found.journal.forgetful:
-        found.journal = open_journal(journal, must_exist=False)
-    if isinstance(found, Agent) and found.memory:
-        found.memory.follow(found.journal)
-    return found  # type: ignore[no-any-return]
+        agent.tool(Files(files))
+    agent.journal = journal
+    if memory := getattr(agent, "memory", None):
+        memory.follow(journal)
 
 
 def _is_here(agent: str) -> bool:
@@ -173,7 +212,7 @@ def _receipt(kept: dict[str, Any]) -> Path:
 def _imported(spec: str) -> Any:
     """An agent or a workflow, or what a function with no arguments makes."""
     from journeyman.agent import Agent
-    from journeyman.agent_file import imported
+    from journeyman.usercode import imported
     from journeyman.workflows import Workflow
 
     if ":" not in spec:

@@ -1,48 +1,49 @@
-"""Looking at the journal."""
+"""Looking at the runs in the journal, and saving one as a test."""
 
-import asyncio
 import typing
-from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
-from journeyman import archive
 from journeyman import events as e
+from journeyman import timeline
 from journeyman.cli.answers import describe_pending
 from journeyman.cli.debugging import describe_request, requests
-from journeyman.cli.options import journal_option, json_option, open_journal
-from journeyman.cli.terminal import one_line, say, write, write_json
+from journeyman.cli.options import OUTPUT, json_option, on_journal
+from journeyman.cli.terminal import say, when, write, write_json
+from journeyman.display import dollars, one_line, safe
+from journeyman.errors import NotFound, UsageError
 from journeyman.journal import Journal
-from journeyman.messages import Json
+from journeyman.messages import Json, Usage
 from journeyman.run import Run, cost_of
-from journeyman.store import RunInfo
+
+_MARKS = {"call": "→", "step": "→", "result": "←", "error": "✗"}
+_DECIDED = {"approve": "approved", "deny": "denied", "resolve": "resolved"}
 
 
 def summary(run: Run[Any]) -> Json:
     """What --json prints about a run."""
-    calls = [
-        {"tool": started.name, "arguments": started.arguments, "result": None}
-        | ({"result": done.result.text, "error": done.result.error} if done else {})
-        for started, done in _calls(run)
-    ]
-    return {
-        "id": run.id,
-        "conversation": run.conversation,
-        "status": run.status,
-        "output": run.output if run.status == "finished" else None,
-        "error": run.error,
-        "pending": [msgspec.structs.asdict(pending) for pending in run.pending],
-        "calls": calls,
-        "usage": msgspec.structs.asdict(run.usage),
-    }
+    calls: dict[tuple[str, str], Json] = {}
+    for event in run.events:
+        if isinstance(event, e.ToolStarted):
+            call = {"tool": event.name, "arguments": event.arguments, "result": None}
+            calls[event.scope, event.call_id] = call
+        elif isinstance(event, e.ToolFinished):
+            call = calls.get((event.scope, event.result.call_id), {})
+            call |= {"result": event.result.text, "error": event.result.error}
+    return {**timeline.summary(run), "calls": list(calls.values())}
 
 
-def _calls(run: Run[Any]) -> list[tuple[e.ToolStarted, e.ToolFinished | None]]:
-    started = {(x.scope, x.call_id): x for x in run.events if isinstance(x, e.ToolStarted)}
-    done = {(x.scope, x.result.call_id): x for x in run.events if isinstance(x, e.ToolFinished)}
-    return [(event, done.get(key)) for key, event in started.items()]
+def spent(usage: Usage, usd: float | None) -> str:
+    cost = dollars(usd, "price unknown")
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out · {cost}"
+
+
+async def latest(journal: Journal, conversation: str | None = None) -> str:
+    for info in await journal.runs(conversation=conversation, limit=1):
+        return info.id
+    raise NotFound("Nothing has been said yet." if conversation else "The journal has no runs.")
 
 
 @click.command()
@@ -51,114 +52,88 @@ def _calls(run: Run[Any]) -> list[tuple[e.ToolStarted, e.ToolFinished | None]]:
 @click.option("--conversation", "-c")
 @click.option("--user")
 @click.option("--limit", "-n", type=click.IntRange(1), default=20, show_default=True)
-@journal_option
 @json_option
-def runs(text: tuple[str, ...], journal: str | None, as_json: bool, **filters: Any) -> None:
+@on_journal()
+async def runs(journal: Journal, text: tuple[str, ...], as_json: bool, **filters: Any) -> None:
     """List runs, newest first. With TEXT, only those in which it was said."""
-    book = open_journal(journal)
-    found = asyncio.run(book.runs(text=" ".join(text) or None, **filters))
+    found = await journal.runs(text=" ".join(text) or None, **filters)
     if as_json:
-        write_json([_listed(info) for info in found])
-    elif not found:
-        say("No runs.")
-    else:
-        for info, task in zip(found, asyncio.run(_tasks(book, found)), strict=True):
-            when = f"{datetime.fromtimestamp(info.started):%Y-%m-%d %H:%M}"
-            write(f"{info.id}  {when}  {info.status:<11}  {one_line(info.name, 20)}  {task}")
-
-
-def _listed(info: RunInfo) -> Json:
-    fields = msgspec.structs.asdict(info) | {"conversation": info.conversation}
-    del fields["log"]
-    return fields
-
-
-async def _tasks(journal: Journal, infos: list[RunInfo]) -> list[str]:
-    tasks = []
-    for info in infos:
-        match (await journal.get(info.id)).events:
-            case [e.RunStarted(arguments=None), e.Prompted(messages=messages), *_]:
-                tasks.append(one_line(messages[-1].text, 50))
-            case [first, *_]:
-                tasks.append(one_line(getattr(first, "arguments", ""), 50))
-    return tasks
+        names = "id", "name", "status", "conversation", "user", "started", "updated"
+        return write_json([{name: getattr(info, name) for name in names} for info in found])
+    logs = timeline.logs_of(journal, found)
+    tasks = {info.id: timeline.task_of(log.events) async for info, log in logs}
+    for info in found:
+        name, task = one_line(info.name, 20), one_line(tasks.get(info.id, ""), 50)
+        write(f"{info.id}  {when(info.started)}  {info.status:<11}  {name}  {task}")
+    return None if found else say("No runs.")
 
 
 @click.command()
 @click.argument("run_id", required=False)
 @click.option("--full", is_flag=True, help="Do not shorten long text.")
 @click.option("--prompts", is_flag=True, help="Show the whole request of each step.")
-@journal_option
 @json_option
-def show(run_id: str | None, full: bool, prompts: bool, journal: str | None, as_json: bool) -> None:
+@on_journal()
+async def show(journal: Journal, run_id: str, full: bool, prompts: bool, as_json: bool) -> None:
     """Show each step of a run, by default the latest, with its time, tokens and cost."""
-    book = open_journal(journal)
-    if not run_id and not (run_id := next((x.id for x in asyncio.run(book.runs(limit=1))), None)):
-        say("No runs.")
-        return
+    run_id = run_id or await latest(journal)
     if prompts:
-        made = requests(archive.load(asyncio.run(book.export(run_id))), run_id)
+        made = requests((await journal.history(run_id))[1], run_id)
         if as_json:
             write_json(list(made))
         for number, request in enumerate(() if as_json else made, 1):
             write(f"=== Request {number} ===\n{describe_request(request)}\n")
         return
-    run = asyncio.run(book.get(run_id))
+    run = await journal.get(run_id)
     if as_json:
         write_json({**summary(run), "cost": run.cost, "events": run.events})
         return
     began = run.events[0].time
-    write(f"Run {run.id} of {run.name}, {datetime.fromtimestamp(began):%Y-%m-%d %H:%M:%S}")
+    write(f"Run {run.id} of {run.name}, {when(began)}")
     for number, event in enumerate(run.events):
-        if described := _describe(event):
-            label, text, facts = described
-            depth = "  " * len(event.scope.split("/")) if event.scope else ""
-            line = f"{depth}{label} {one_line(text, None if full else 100)}".rstrip()
-            write(f"{number:>4} {event.time - began:>8.2f}s  {line}{facts and f'  ({facts})'}")
-    usage = run.usage
-    write(
-        f"{run.status.capitalize()}: {usage.requests} requests, {usage.input_tokens:,} tokens in, "
-        f"{usage.output_tokens:,} out, {dollars(run.cost)}"
-    )
+        if line := _line(event, None if full else 100):
+            indent = "  " * len(event.scope.split("/")) if event.scope else ""
+            write(f"{number:>4} {event.time - began:>8.2f}s  {indent}{line}")
+    write(f"{run.status.capitalize()}: {run.usage.requests} requests, {spent(run.usage, run.cost)}")
     for pending in run.pending:
         write(describe_pending(pending))
 
 
-def dollars(usd: float | None) -> str:
-    return "price unknown" if usd is None else f"${usd:.4f}"
+def _line(event: e.Recorded, most: int | None) -> str | None:
+    if isinstance(event, e.RunFinished):
+        return f"finished: {one_line(event.output, most)}"
+    if not (told := timeline.told(event)):
+        return "resumed" if isinstance(event, e.RunResumed) else None
+    kind, name, value = told
+    label = f"{_MARKS.get(kind, kind)} {name}"
+    facts = f"{event.seconds:.2f}s" if hasattr(event, "seconds") else ""
+    if isinstance(event, e.ModelReplied):
+        value = value or f"calls {', '.join(call.name for call in event.message.calls)}"
+        label, facts = event.model, f"{facts}, {spent(event.usage, cost_of(event))}"
+    elif isinstance(event, e.Answered):
+        label = f"{_DECIDED[kind]} by {event.by}"
+    text = "" if value is None else one_line(value, most)
+    return f"{one_line(label)}{text and f': {text}'}{facts and f'  ({facts})'}"
 
 
-def _describe(event: e.Recorded) -> tuple[str, Any, str] | None:
-    """A label, the text that may be shortened, and measurements."""
-    match event:
-        case e.Prompted():
-            return "prompt:", event.messages[-1].text, ""
-        case e.ModelReplied(message=message, usage=usage):
-            said = message.text or f"calls {', '.join(call.name for call in message.calls)}"
-            tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
-            facts = f"{event.seconds:.2f}s, {tokens}, {dollars(cost_of(event))}"
-            return f"{event.model}:", said, facts
-        case e.ToolStarted():
-            return f"→ {event.name}", event.arguments, ""
-        case e.ToolFinished(result=result):
-            arrow = "✗" if result.error else "←"
-            return f"{arrow} {result.name}:", result.text, f"{event.seconds:.2f}s"
-        case e.StepStarted():
-            return "→", event.call_id, ""
-        case e.StepFinished():
-            label = f"{'✗' if event.error else '←'} {event.call_id}:"
-            return label, event.error or event.result, f"{event.seconds:.2f}s"
-        case e.Asked(pending=pending):
-            return f"waits ({pending.kind}):", pending.reason, ""
-        case e.Answered():
-            return f"{event.decision}, by {one_line(event.by)}", event.value or "", ""
-        case e.ScratchpadSaved() if event.name.startswith("~"):
-            return None
-        case e.RunStarted(arguments=None) | e.Briefed() | e.Listed() | e.Charged() | e.RunPaused():
-            return None
-    fields = msgspec.structs.asdict(event)
-    said = " ".join(one_line(v, None) for k, v in fields.items() if v and k not in _STAMPS)
-    return type(event).__name__, said, ""
+@click.command()
+@click.argument("run_id", required=False)
+@click.option("--output", "-o", type=OUTPUT, help="By default it is printed.")
+@on_journal()
+async def fixture(journal: Journal, run_id: str | None, output: Path | None) -> None:
+    """Save a run, by default the latest, as a fixture that a test can replay."""
+    from journeyman.replay import export_fixture
+
+    text = await export_fixture(journal, run_id or await latest(journal))
+    _save(safe(text).encode(), output)  # YAML reads those escapes
 
 
-_STAMPS = ("run", "scope", "time", "metadata")
+def _save(fixture: bytes, output: Path | None) -> None:
+    if not output:
+        click.echo(fixture, nl=False)
+        return
+    if output.exists() and b"journeyman_fixture" not in output.read_bytes()[:1000]:
+        raise UsageError(f"{output} is no fixture, and would be lost. Give another name.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_bytes(fixture)
+    say(f"Saved. In a test: journeyman.replay.replay_sync(agent, {str(output)!r})")

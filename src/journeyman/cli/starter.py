@@ -1,12 +1,11 @@
 """`init`: a small working project."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from journeyman.agent_schema import json_schema
-from journeyman.cli.terminal import write
+from journeyman.cli.terminal import typed, write
 from journeyman.errors import UsageError
 
 _FILES = {
@@ -76,7 +75,7 @@ def init(folder: Path) -> None:
             file.write(text)
     write(f"Wrote {', '.join(files)}. Try:\n")
     if folder != Path():
-        write(f"  cd {shlex.quote(str(folder))}")
+        write(f"  {typed('cd', folder)}")
     write("  journeyman chat --agent agent.yaml")
     write("  journeyman eval cases.yaml --agent agent.yaml")
     write("  pytest")

@@ -2,31 +2,37 @@
 
 import json
 import logging
-import re
+import shlex
+import subprocess
 import sys
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
 
 import click
 
-# Control codes move the cursor and set the clipboard, and direction marks reorder what is shown.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from journeyman.display import safe
 
 
-def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+def prepare() -> None:
+    """Set up the streams and the log. Other libraries' warnings too may quote a server."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if sys.platform == "win32" and stream:  # whose pipes would have a legacy code page
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    logging.lastResort = handler = _Said()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger("journeyman").handlers = [handler]
 
 
-def exact(value: Any) -> str:
-    """JSON with each invisible character spelt out, for a person to approve."""
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+class _Said(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed stderr must not fail the run
+            say(self.format(record))
 
 
-def one_line(value: Any, most: int | None = 200) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    short = " ".join(text[: most and most * 4].split())
-    return short if most is None or len(short) <= most else f"{short[: most - 1]}…"
+def has_person() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 def say(text: str, color: str | None = None, dim: bool = False) -> None:
@@ -36,26 +42,20 @@ def say(text: str, color: str | None = None, dim: bool = False) -> None:
 
 def write(text: str, end: str = "\n") -> None:
     """Results, which go to stdout."""
-    encoding = sys.stdout.encoding
-    click.echo(safe(text).encode(encoding, "replace").decode(encoding) + end, nl=False)
+    print(safe(text), end=end, flush=True)
 
 
 def write_json(value: object) -> None:
     import msgspec
     import pydantic_core
 
-    plain = msgspec.to_builtins(value, enc_hook=pydantic_core.to_jsonable_python)
-    click.echo(json.dumps(plain))
+    write(json.dumps(msgspec.to_builtins(value, enc_hook=pydantic_core.to_jsonable_python)))
 
 
-class _Said(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):  # a closed stderr must not fail the run
-            say(self.format(record))
+def when(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
 
 
-def show_warnings() -> None:
-    """Other libraries' too, since they may quote a server."""
-    logging.lastResort = handler = _Said()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.getLogger("journeyman").handlers = [handler]
+def typed(*words: object) -> str:
+    """A command, as this system's shell takes it."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(map(str, words))

@@ -19,6 +19,7 @@ from pydantic import (
 
 from journeyman.errors import UsageError
 from journeyman.messages import Json
+from journeyman.usercode import imported
 from journeyman.userfiles import Document, read_text
 
 
@@ -126,8 +127,6 @@ def load_cases(path: str | PathLike[str]) -> list[Case]:
         if cases.setdefault(case.description, case) is not case:
             raise document.error(place, "an earlier case has this description. Give each its own.")
         if isinstance(name := case.check, str):
-            from journeyman.agent_file import imported
-
             try:
                 case.check = imported(name, Path(path).parent)
             except UsageError as error:

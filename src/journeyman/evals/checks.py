@@ -11,6 +11,7 @@ from typing import Any
 import pydantic_core
 
 from journeyman import events as e
+from journeyman.display import as_text
 from journeyman.evals.cases import Case
 from journeyman.messages import Json
 
@@ -22,10 +23,6 @@ Failures = Iterator[tuple[str, str]]  # a check's name, and the reason
 
 def as_data(output: object) -> Any:
     return pydantic_core.to_jsonable_python(output, fallback=str, inf_nan_mode="strings")
-
-
-def as_text(data: object) -> str:
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
 def of_answer(case: Case, data: Any) -> Failures:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -15,17 +14,16 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from journeyman.display import as_text, dollars, one_line, safe
 from journeyman.errors import UsageError, needs_extra
-from journeyman.evals.checks import as_text
 from journeyman.evals.results import Result
+from journeyman.timeline import total
 from journeyman.userfiles import suggest
 
 FORMAT = 1
 FORMATS = {".json": "json", ".xml": "junit", ".html": "html"}
 Outcomes = dict[str, dict[str, list[bool]]]  # by agent, and then by case
 _Z = 1.96
-# XML forbids most of these, and the others move a cursor or reorder what is shown.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -130,12 +128,11 @@ class Report:
         rows = [["Agent", "Passed", "Rate", "95% interval", *all_of, "Median", "Tokens", "Cost"]]
         for agent, one in self.scores.items():
             own = [result for result in self.results if result.agent == agent]
-            costs = [result.usd for result in own]
             row = [agent, str(one), _percent(one.rate), f"{one.low:.0%} to {one.high:.0%}"]
             row += [_percent(one.always)] if all_of else []
             row.append(f"{statistics.median(result.seconds for result in own):.2f} s")
             row.append(f"{sum(result.tokens for result in own):,}")
-            rows.append([*row, "unknown" if None in costs else f"${sum(filter(None, costs)):.4f}"])
+            rows.append([*row, dollars(total(result.usd for result in own))])
         return rows
 
     def notes(self) -> list[str]:
@@ -159,17 +156,19 @@ class Report:
                     }
                     if failed[0].output is not None:
                         reasons["answer"] = as_text(failed[0].output)
-                    lines += [f"    {check}: {_short(why, 400)}" for check, why in reasons.items()]
+                    lines += [
+                        f"    {check}: {one_line(why, 400)}" for check, why in reasons.items()
+                    ]
         rows = self.table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         parts = ("\n".join(part) for part in (lines, table, self.notes()) if part)
-        return _escaped("\n\n".join(parts))
+        return safe("\n\n".join(parts))
 
     __repr__ = __str__  # for pytest and notebooks
 
     def _label(self, case: str, agent: str) -> str:
-        return _short(case, 120) + (f" [{agent}]" if len(self.scores) > 1 else "")
+        return one_line(case, 120) + (f" [{agent}]" if len(self.scores) > 1 else "")
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write JSON, JUnit XML or HTML, as the suffix says."""
@@ -197,7 +196,7 @@ class Report:
                     why = "\n".join(f"{check}: {text}" for check, text in result.failures.items())
                     tag = "error" if "outage" in result.failures else "failure"
                     add(test, tag, message=why).text = as_text(result.output or "")
-        return _escaped(ElementTree.tostring(root, "unicode", xml_declaration=False))
+        return safe(ElementTree.tostring(root, "unicode", xml_declaration=False))
 
     def html(self) -> str:
         source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
@@ -205,7 +204,7 @@ class Report:
         failed = Counter(check for result in self.results for check in result.failures)
         step = max(result.seconds for result in self.results) / 12 or 0.001
         times = Counter((min(int(x.seconds / step), 11), x.passed) for x in self.results)
-        return _escaped(page.render(report=self, failed=failed, step=step, times=times))
+        return safe(page.render(report=self, failed=failed, step=step, times=times))
 
 
 def format_of(path: str | PathLike[str]) -> str:
@@ -224,12 +223,3 @@ def _jinja() -> ModuleType:
 
 def _percent(share: float) -> str:
     return f"{math.floor(share * 1000 + 1e-9) / 10:g}%"  # never 100% with a failure
-
-
-def _short(text: str, most: int) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 1]}…"
-
-
-def _escaped(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from journeyman import events as e
-from journeyman.evals.checks import CALL, as_text
+from journeyman.display import as_text
+from journeyman.evals.checks import CALL
+from journeyman.timeline import told
 
 TRACE_CHARS = 4000
 
@@ -44,32 +46,12 @@ class Result(Struct, frozen=True, kw_only=True):
 
 def trace(events: Sequence[e.Recorded]) -> Iterator[Entry]:
     for event in events:
-        value: object
-        match event:
-            case e.Prompted(messages=messages):
-                kind, name, value = "prompt", "", messages[-1].text
-            case e.RunStarted(arguments=dict(arguments)):
-                kind, name, value = "prompt", event.name, arguments
-            case e.ModelReplied(message=message) if message.text:
-                kind, name, value = "reply", "", message.text
-            case e.ToolStarted():
-                kind, name, value = "call", event.name, event.arguments
-            case e.ToolFinished(result=result):
-                kind, name, value = "error" if result.error else "result", result.name, result.text
-            case e.ScratchpadSaved(value=call) if event.name == CALL and call["skipped"]:
-                kind, name, value = "skipped", call["name"], call["arguments"]
-            case e.StepStarted():
-                kind, name, value = "step", event.call_id, ""
-            case e.StepFinished() if value := event.error or event.result:
-                kind, name = "error" if event.error else "result", event.call_id
-            case e.Asked(pending=pending):
-                kind, name, value = "waits", "", pending.reason
-            case e.Answered():
-                kind, name, value = event.decision, "", event.value or ""
-            case e.AnswerRejected(reason=reason) | e.RunFailed(message=reason):
-                kind, name, value = "error", getattr(event, "error", ""), reason
-            case _:
-                continue
+        line = told(event)
+        if isinstance(event, e.ScratchpadSaved) and event.name == CALL and event.value["skipped"]:
+            line = "skipped", event.value["name"], event.value["arguments"]
+        if not line or (isinstance(event, e.ModelReplied | e.StepFinished) and not line[2]):
+            continue
+        kind, name, value = line
         text = as_text(value)
         cut = f"… ({len(text):,} characters)" if text[TRACE_CHARS:] else ""
         yield Entry(

@@ -15,6 +15,7 @@ from journeyman import errors, steps
 from journeyman import events as e
 from journeyman.agent import Agent
 from journeyman.context import settled
+from journeyman.display import as_text
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.evals import checks
 from journeyman.evals.cases import Case, load_cases
@@ -27,6 +28,7 @@ from journeyman.run import Run
 from journeyman.scope import Lookup, active, intercept
 from journeyman.secrets import scrub
 from journeyman.threads import block_on, in_thread
+from journeyman.timeline import total, working_seconds
 from journeyman.toolkit import Tool, ToolCall
 from journeyman.typed import RESULT, Signature
 from journeyman.workflows import Workflow
@@ -162,10 +164,7 @@ class _Trial:
             error = f"{last.error}: {last.message}"
         is_finished = not error and run.status == "finished"
         output = checks.as_data(run.output) if is_finished else None
-        costs = [one.cost for one in self._runs]
-        usd = None if None in costs else sum(filter(None, costs))
-        pairs = itertools.pairwise(events)
-        seconds = sum(b.time - a.time for a, b in pairs if not isinstance(b, e.RunResumed))
+        usd, seconds = total(one.cost for one in self._runs), working_seconds(events)
         found = [*self._of_ending(error, len(turns)), *checks.of_tools(case, events)]
         if is_finished:
             found += _unasked_children(events)
@@ -205,7 +204,7 @@ class _Trial:
                 return run  # a resume gives no second chance
         options: Any = {"run_id": id, "user": case.user, "deps": self._deps}
         if isinstance(agent, Agent):
-            prompt = checks.as_text(checks.as_data(given))
+            prompt = as_text(checks.as_data(given))
             run = await _ended(agent.run(prompt, conversation=self._id, **options))
         elif isinstance(given, dict):
             run = await _ended(agent.run(**options | given))
@@ -283,7 +282,7 @@ class _Trial:
             return []
         journal = self._agent.journal
         judge = Agent(model, instructions=_JUDGE + rubric, output=_Verdict, journal=journal)
-        prompt = checks.as_text(checks.as_data({"input": self._case.input, "answer": output}))
+        prompt = as_text(checks.as_data({"input": self._case.input, "answer": output}))
         id = f"{self._id}-{steps.digest([rubric, prompt, judge.model.id])}"
         run = await _ended(judge.run(prompt, run_id=id))
         if run.status != "finished":

@@ -24,10 +24,10 @@ async def export_fixture(journal: Journal, run_id: str) -> str:
     """
     if (status := (await journal.get(run_id)).status) not in ("finished", "failed", "paused"):
         raise UsageError(f"Run {run_id} is {status}. Save one that finished, failed or paused.")
-    return await in_thread(fixture_text, await journal.export(run_id))
+    return await in_thread(_text, await journal.export(run_id))
 
 
-def fixture_text(exported: bytes) -> str:
+def _text(exported: bytes) -> str:
     events = archive.load(exported)
     while not isinstance(events[-1], _REPLAYABLE):  # answers that no resume has used yet
         events.pop()

@@ -6,8 +6,8 @@ each that goes out loses it, so no request can spell the name of another tenant'
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, Literal, TypeVar, cast
 
 import msgspec
@@ -20,15 +20,16 @@ from journeyman.jobs import accept
 from journeyman.journal import Budget, new_id
 from journeyman.log import Log
 from journeyman.memory import Fact
-from journeyman.messages import Data, Json
+from journeyman.messages import Json
+from journeyman.replay import export_fixture
 from journeyman.run import Run
-from journeyman.server.catalog import prefix_of
 from journeyman.server.following import Follower, Numbered, is_active
-from journeyman.server.keys import Key, Right
+from journeyman.server.keys import Key, Right, prefix_of
 from journeyman.server.refusals import Refusal, once_recorded
 from journeyman.server.runner import Progress
 from journeyman.server.service import SERVED, Service, logger
 from journeyman.store import Query, RunInfo, tenant_of
+from journeyman.timeline import logs_of
 
 T = TypeVar("T")
 MAX_NAME = 128
@@ -37,15 +38,6 @@ _LOST = (
     "pass that key and None to journal.store.keep."
 )
 _NAMES = frozenset({"run", "id", "pending_id", "conversation", "user", "payer", "pending"})
-
-
-class Feedback(Data, frozen=True):
-    """`score` is from -1 to 1: a thumb down or up, or anything between."""
-
-    score: float
-    comment: str
-    by: str
-    time: float
 
 
 class Access:
@@ -182,15 +174,29 @@ class Access:
 
     async def run(self, run_id: str) -> Run[Any]:
         """Show its `events` and `messages` only after `need("trace")`."""
-        info = await self._find(run_id)
-        log = Log(map(self._outward, (await self._journal.history(info.id))[1]))
-        if not is_active(log):
-            return Run(log)
-        return Run(log, "running" if await self._service.is_ours(info) else info.status)
+        for run in [run async for run in self._read([await self._find(run_id)])]:
+            return run
+        raise NotFound(f"There is no run {run_id!r}.")
 
-    async def export(self, run_id: str) -> bytes:
+    def read(self, listed: Iterable[RunInfo]) -> AsyncIterator[Run[Any]]:
+        """Those that are still there of what `runs` gave, in the order of each conversation."""
+        return self._read(
+            replace(info, id=self._prefix + info.id, log=self._log_of(info)) for info in listed
+        )
+
+    def _log_of(self, listed: RunInfo) -> str:
+        return self._prefix + listed.log if listed.conversation else f"~{self._prefix}{listed.id}"
+
+    async def _read(self, infos: Iterable[RunInfo]) -> AsyncIterator[Run[Any]]:
+        async for info, log in logs_of(self._journal, infos, self._outward):
+            if is_active(log):
+                yield Run(log, "running" if await self._service.is_ours(info) else info.status)
+            else:
+                yield Run(log)
+
+    async def fixture(self, run_id: str) -> str:
         self.need("trace")
-        return await self._journal.export((await self._find(run_id)).id)
+        return await export_fixture(self._journal, (await self._find(run_id)).id)
 
     async def runs(
         self,
@@ -224,11 +230,9 @@ class Access:
 
     async def pending(self, before: str | None = None, limit: int = 50) -> list[Run[Any]]:
         """The runs that wait for a person."""
-        paused = []
-        for info in await self.runs(status="paused", before=before, limit=limit):
-            with suppress(NotFound):  # it was erased meanwhile
-                paused.append(await self.run(info.id))
-        return paused
+        infos = await self.runs(status="paused", before=before, limit=limit)
+        runs = {run.id: run async for run in self.read(infos)}
+        return [runs[info.id] for info in infos if info.id in runs]
 
     async def answer(
         self, pending_id: str, decision: Literal["approve", "deny", "resolve"], value: Any = None
@@ -282,20 +286,15 @@ class Access:
 
     async def give_feedback(self, run_id: str, score: float, comment: str = "") -> None:
         """It takes the place of any earlier feedback on the run, and is erased with the run."""
-        info, feedback = await self._find(run_id), Feedback(score, comment, self._by, time.time())
-        data = msgspec.json.encode(feedback)
-        await self._journal.store.keep(f"feedback/{info.id}\n", data, info.log)
-
-    async def feedback(self, run_id: str | None = None) -> dict[str, Feedback]:
-        """By the id of the run, for one or for all."""
-        start = f"feedback/{self._prefix}"
-        kept = await self._journal.store.kept(
-            start if run_id is None else f"feedback/{self._inner(run_id)}\n"
+        info = await self._find(run_id)
+        given = {"score": score, "comment": comment, "by": self._by, "time": time.time()}
+        await self._journal.store.keep(
+            f"feedback/{info.id}\n", msgspec.json.encode(given), info.log
         )
-        return {
-            key.removeprefix(start)[:-1]: msgspec.json.decode(data, type=Feedback)
-            for key, data in kept.items()
-        }
+
+    async def feedback(self, run_id: str) -> Json | None:
+        kept = await self._journal.store.kept(f"feedback/{self._inner(run_id)}\n")
+        return next(map(msgspec.json.decode, kept.values()), None)
 
     async def budget(self) -> Budget | None:
         return await self._journal.budget(self._prefix) if self._prefix else None

@@ -19,6 +19,7 @@ from journeyman.server import forms
 from journeyman.server.access import Access
 from journeyman.server.gate import Caller
 from journeyman.server.refusals import as_refusal, once_recorded
+from journeyman.timeline import summary
 
 KEEP_ALIVE_SECONDS = 15
 Limit = Annotated[int, Query(ge=1, le=200)]
@@ -63,8 +64,7 @@ def _frames(item: tuple[str, e.Event] | Run[Any]) -> list[bytes]:
 
 
 def _shown(run: Run[Any]) -> forms.Run:
-    fields = {name: getattr(run, name) for name in forms.Run.model_fields if name != "output"}
-    return forms.Run(**fields, output=run.output if run.status == "finished" else None)
+    return forms.Run(**summary(run), cost=run.cost, metadata=run.metadata)
 
 
 async def _reply(access: Access, run_id: str, mode: str, response: Response) -> Any:
@@ -168,7 +168,7 @@ async def give_feedback(access: Caller, id: str, body: forms.Rating) -> None:
 async def read_feedback(access: Caller, id: str) -> Any:
     if not (found := await access.feedback(id)):
         raise NotFound(f"There is no feedback on a run {id!r}.")
-    return found[id]
+    return found
 
 
 @router.get("/pending")

@@ -13,8 +13,9 @@ from starlette.exceptions import HTTPException
 from journeyman import driver
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.journal import Journal, JournalTarget
-from journeyman.server import api, completions, console, forms, monitoring
+from journeyman.server import api, completions, forms, monitoring
 from journeyman.server.catalog import Catalog, Deps, Served
+from journeyman.server.console import pages
 from journeyman.server.gate import Gate, refuse
 from journeyman.server.refusals import Refusal
 from journeyman.server.runner import InProcess, Runner
@@ -63,7 +64,7 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.service = service
+    app.state.service, app.state.rows = service, {}
     app.add_middleware(Gate, service)
     app.add_middleware(monitoring.timed)
     app.add_exception_handler(JourneymanError, refuse)
@@ -71,7 +72,7 @@ def create_app(
     app.add_exception_handler(HTTPException, _unrouted)
     for router in (api.router, completions.router, monitoring.router(service)):
         app.include_router(router)
-    app.include_router(console.router, include_in_schema=False)
+    app.include_router(pages.router, include_in_schema=False)
     if monitoring.observe not in driver.observers:
         driver.observers.append(monitoring.observe)
     return app
@@ -81,7 +82,7 @@ async def _invalid(request: Request, error: Any) -> Response:
     """FastAPI's own reply would echo the whole input."""
     causes = (f"{'.'.join(map(str, one['loc']))[:200]}: {one['msg']}" for one in error.errors()[:5])
     hint = " Send it as application/json." if isinstance(error.body, bytes) else ""
-    return await refuse(request, Refusal(422, f"{'; '.join(causes)}.{hint}"))
+    return await refuse(request, Refusal(422, f"{'; '.join(causes)}.{hint}", code="UsageError"))
 
 
 async def _unrouted(request: Request, error: Any) -> Response:

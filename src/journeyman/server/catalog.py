@@ -17,6 +17,7 @@ from journeyman.memory import Memory, places
 from journeyman.messages import Json
 from journeyman.run import Run
 from journeyman.scope import Scope
+from journeyman.server.keys import prefix_of
 from journeyman.store import RunInfo, tenant_of
 from journeyman.stream import Feed
 from journeyman.workflows import Workflow
@@ -97,8 +98,3 @@ def _team(team: list[Brief], with_children: bool = False) -> list[Brief]:
             if (other := tool.target if isinstance(tool, Handoff) else child) and other not in team:
                 team.append(other)
     return team
-
-
-def prefix_of(tenant: str) -> str:
-    """What begins a tenant's names in the journal, and names its budget."""
-    return f"@{tenant}:" if tenant else ""

@@ -85,6 +85,7 @@ class Usage(Shown):
     input_tokens: int
     output_tokens: int
     cached_tokens: int
+    cache_write_tokens: int
     reasoning_tokens: int
     requests: int
 
@@ -122,6 +123,7 @@ class Fact(Shown):
 class Cause(BaseModel):
     message: str
     type: str
+    code: str | None = Field(description="The library's name for the error, such as NotFound.")
 
 
 class Problem(BaseModel):

@@ -9,13 +9,14 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, Request
-from fastapi.responses import JSONResponse, RedirectResponse, Response
+from fastapi.responses import JSONResponse, Response
 from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from journeyman.errors import JourneymanError
 from journeyman.server.access import Access
+from journeyman.server.console.rendering import page, redirect
 from journeyman.server.keys import SESSION_SECONDS
 from journeyman.server.refusals import Refusal, as_refusal
 from journeyman.server.service import Service
@@ -47,17 +48,13 @@ class Gate:
             return await self._app(scope, receive, send)
         self._service.start()  # an app that is mounted in another hears of no start-up
         request = Request(scope, receive)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
         try:
-            is_open = _OPEN.fullmatch(path)
+            is_open = _OPEN.fullmatch(_path(request))
             if not is_open:
                 await self._authenticate(request)
             bodies = [await _body(request, MAX_OPEN_BYTES if is_open else MAX_BYTES)]
         except JourneymanError as error:
             response = await refuse(request, error)
-            is_page = "text/html" in request.headers.get("accept", "")
-            if response.status_code == 401 and is_page and not path.startswith("/v1"):
-                response = RedirectResponse(f"{scope.get('root_path', '')}/signin", 303)
             return await response(scope, receive, send)
 
         async def again() -> Message:
@@ -137,7 +134,7 @@ def _check_json(body: bytes) -> None:
 
 
 async def refuse(request: Request, error: Exception) -> Response:
-    """Every error has the form that OpenAI's clients read."""
+    """A page for a browser, and otherwise the form that OpenAI's clients read."""
     assert isinstance(error, JourneymanError)
     refusal, access = as_refusal(error), getattr(request.state, "access", None)
     if refusal.status == 503 and refusal is not error:
@@ -148,4 +145,14 @@ async def refuse(request: Request, error: Exception) -> Response:
     if not (refusal is error and refusal.wait):  # a new run might repeat an old one's effects
         headers["X-Should-Retry"] = "false"
     message = access.worded(str(refusal)) if access else str(refusal)
-    return JSONResponse(refusal.body(message), refusal.status, headers)
+    if _path(request).startswith("/v1") or "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse(refusal.body(message), refusal.status, headers)
+    if refusal.status == 401:
+        return redirect(request, "/signin")
+    shown = await page(request, "problem", refusal.status, message=message)
+    shown.headers.update(headers)
+    return shown
+
+
+def _path(request: Request) -> str:
+    return str(request.scope["path"]).removeprefix(request.scope.get("root_path", ""))

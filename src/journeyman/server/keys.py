@@ -137,6 +137,11 @@ class Keys:
         return (await self._kept(name, kind)).get(name)
 
 
+def prefix_of(tenant: str) -> str:
+    """What begins a tenant's names in the journal, and names its budget."""
+    return f"@{tenant}:" if tenant else ""
+
+
 def _hash(secret: str) -> str:
     """A key has 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.strip().encode(errors="replace")).hexdigest()

@@ -6,31 +6,37 @@ from contextlib import contextmanager
 from journeyman import errors
 from journeyman.messages import Json
 
+_STATUSES = {
+    errors.NotFound: 404,
+    errors.Busy: 409,
+    errors.AlreadyAnswered: 409,
+    errors.UsageError: 422,
+}
+
 
 class Refusal(errors.JourneymanError):
     """`wait` is the seconds after which the same request may succeed."""
 
-    def __init__(self, status: int, message: str, wait: int | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, wait: int | None = None, code: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.status, self.wait = status, wait
+        self.status, self.wait, self.code = status, wait, code
 
     def body(self, message: str | None = None) -> Json:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        return {"error": {"message": message or str(self), "type": kind}}
+        return {"error": {"message": message or str(self), "type": kind, "code": self.code}}
 
 
 def as_refusal(error: errors.JourneymanError) -> Refusal:
-    match error:
-        case Refusal():
-            return error
-        case errors.NotFound():
-            return Refusal(404, str(error))
-        case errors.Busy() | errors.AlreadyAnswered():
-            return Refusal(409, str(error))
-        case errors.UsageError():
-            return Refusal(422, str(error))
+    if isinstance(error, Refusal):
+        return error
+    code = type(error).__name__
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return Refusal(status, str(error), code=code)
     # Its own words name the server's files and hosts.
-    return Refusal(503, f"The server cannot do that now ({type(error).__name__}).", 5)
+    return Refusal(503, f"The server cannot do that now ({code}).", 5, code)
 
 
 @contextmanager

@@ -1,17 +1,12 @@
 """What lists and charts show about many runs."""
 
 import statistics
-from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
-from journeyman import events as e
-from journeyman.errors import NotFound
-from journeyman.run import Run
 from journeyman.server.access import Access
 from journeyman.store import RunInfo
+from journeyman.timeline import task_of, working_seconds
 
 BARS = 24
 _BAR_SECONDS = (60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
@@ -26,38 +21,20 @@ class Row:
     seconds: float  # without the time spent waiting for a person
 
 
-def task_of(run: Run[Any]) -> Any:
-    match run.events:
-        case [e.RunStarted(arguments=None), e.Prompted(messages=messages), *_]:
-            return messages[-1].text
-    return getattr(run.events[0], "arguments", "")
+Known = dict[tuple[str, RunInfo], Row]
 
 
-def working_seconds(run: Run[Any]) -> float:
-    pairs = zip(run.events, run.events[1:], strict=False)
-    return sum(b.time - a.time for a, b in pairs if not isinstance(b, e.RunResumed | e.Answered))
-
-
-class Rows:
-    """Reads each run that has ended only once."""
-
-    def __init__(self) -> None:
-        self._known: OrderedDict[tuple[str, RunInfo], Row] = OrderedDict()
-
-    async def of(self, access: Access, infos: Sequence[RunInfo]) -> list[Row]:
-        rows = []
-        for info in infos:
-            key = access.key.tenant, info
-            with suppress(NotFound):  # it was erased meanwhile
-                if key not in self._known or info.status == "running":
-                    run = await access.run(info.id)
-                    task = str(task_of(run))[:140]
-                    figures = run.usage.tokens, run.cost, working_seconds(run)
-                    self._known[key] = Row(info, task, *figures)
-                rows.append(self._known[key])
-        while len(self._known) > 10_000:
-            self._known.popitem(last=False)
-        return rows
+async def rows_of(access: Access, infos: Sequence[RunInfo], known: Known) -> list[Row]:
+    """`known` spares reading a run again once it has stopped."""
+    tenant = access.key.tenant
+    stale = {x.id: x for x in infos if (tenant, x) not in known or x.status == "running"}
+    async for run in access.read(stale.values()):
+        figures = run.usage.tokens, run.cost, working_seconds(run.events)
+        known[tenant, stale[run.id]] = Row(stale[run.id], str(task_of(run.events))[:140], *figures)
+    rows = [known[tenant, info] for info in infos if (tenant, info) in known]
+    for key in list(known)[:-10_000]:
+        del known[key]
+    return rows
 
 
 @dataclass

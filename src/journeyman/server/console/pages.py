@@ -1,58 +1,28 @@
 """The console's routes. None changes anything, but for signing in and out."""
 
-from collections.abc import Callable, Coroutine
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
-from fastapi.routing import APIRoute
 
 from journeyman import events as e
-from journeyman.errors import JourneymanError, NotFound, UsageError
+from journeyman.errors import NotFound
 from journeyman.journal import new_id
-from journeyman.replay.fixture import fixture_text
 from journeyman.server import gate
 from journeyman.server.console import figures, trace
-from journeyman.server.console.rendering import HEADERS, page
+from journeyman.server.console.rendering import HEADERS, page, redirect
 from journeyman.server.gate import Caller
-from journeyman.server.refusals import as_refusal
 from journeyman.threads import in_thread
+from journeyman.timeline import working_seconds
 
 PAGE, CHARTED, SPANS = 50, 500, 500
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-
-
-class _Page(APIRoute):
-    """Shows a refusal as a page, and not as the API's JSON."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handler = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            try:
-                return await handler(request)
-            except JourneymanError as error:
-                refusal, access = as_refusal(error), getattr(request.state, "access", None)
-                message = access.worded(str(refusal)) if access else str(refusal)
-                return await page(request, "problem", refusal.status, message=message)
-
-        return handle
-
-
-router = APIRouter(route_class=_Page)
+router = APIRouter()
 
 
 async def _rows(request: Request, access: Caller, **query: Any) -> list[figures.Row]:
-    state = request.app.state
-    state.rows = getattr(state, "rows", None) or figures.Rows()
-    rows: list[figures.Row] = await state.rows.of(access, await access.runs(**query))
-    return rows
-
-
-def _go(request: Request, path: str) -> Response:
-    return RedirectResponse(f"{request.scope.get('root_path', '')}{path}", 303)
+    return await figures.rows_of(access, await access.runs(**query), request.app.state.rows)
 
 
 @router.get("/static/{name}")
@@ -71,7 +41,7 @@ async def sign_in_page(request: Request, token: str = "") -> Response:
 
 @router.post("/signin")
 async def sign_in(request: Request) -> Response:
-    form, response = parse_qs((await request.body()).decode("latin-1")), _go(request, "/")
+    form, response = parse_qs((await request.body()).decode("latin-1")), redirect(request, "/")
     if await gate.sign_in(request, response, form.get("token", [""])[0].strip()):
         return response
     return await page(request, "signin", 401, refused=True)
@@ -79,7 +49,7 @@ async def sign_in(request: Request) -> Response:
 
 @router.post("/signout")
 async def sign_out(request: Request) -> Response:
-    await gate.sign_out(request, response := _go(request, "/signin"))
+    await gate.sign_out(request, response := redirect(request, "/signin"))
     return response
 
 
@@ -112,17 +82,14 @@ async def run(request: Request, access: Caller, id: str, skip: int = 0) -> Respo
         run=found,
         spans=spans[skip : skip + SPANS],
         next=skip + SPANS if spans[skip + SPANS :] else None,
-        seconds=figures.working_seconds(found),
-        feedback=(await access.feedback(id)).get(id),
+        seconds=working_seconds(found.events),
+        feedback=await access.feedback(id),
     )
 
 
 @router.get("/runs/{id}/fixture")
 async def fixture(access: Caller, id: str) -> Response:
-    exported = await access.export(id)
-    if (status := (await access.run(id)).status) not in ("finished", "failed", "paused"):
-        raise UsageError(f"Run {id} is {status}. Save one that finished, failed or paused.")
-    text = await in_thread(fixture_text, exported)
+    text = await access.fixture(id)
     saved = {"Content-Disposition": 'attachment; filename="fixture.yaml"'}
     return Response(text, 200, HEADERS | saved, "application/yaml")
 
@@ -130,9 +97,7 @@ async def fixture(access: Caller, id: str) -> Response:
 @router.get("/inbox")
 async def inbox(request: Request, access: Caller, before: str = "") -> Response:
     paused = await access.pending(before or None, PAGE)
-    return await page(
-        request, "inbox", runs=paused, more=len(paused) == PAGE, task_of=figures.task_of
-    )
+    return await page(request, "inbox", runs=paused, more=len(paused) == PAGE)
 
 
 @router.get("/chat")
@@ -142,9 +107,8 @@ async def chat(request: Request, access: Caller, conversation: str = "") -> Resp
         request,
         "chat",
         conversation=conversation or f"chat-{new_id()[:12]}",
-        turns=[await access.run(info.id) for info in reversed(infos)],
+        turns=[run async for run in access.read(infos)],
         agents=[name for name, one in access.agents.items() if hasattr(one, "brief")],
-        task_of=figures.task_of,
     )
 
 

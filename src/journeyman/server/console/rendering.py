@@ -1,19 +1,19 @@
 """Turns data into pages in which text from models and tools stays text."""
 
-import json
-import re
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
 from fastapi import Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from journeyman.display import as_text, dollars, exact
 from journeyman.threads import in_thread
+from journeyman.timeline import task_of
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -24,11 +24,6 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 MAX_SHOWN = 20_000
-# Fillers and variation selectors, which count as printable and yet show as nothing.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    r"\U000e0100-\U000e01ef]"
-)
 
 
 async def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -38,6 +33,10 @@ async def page(request: Request, template: str, status: int = 200, **values: Any
     return HTMLResponse(html, status, HEADERS)
 
 
+def redirect(request: Request, path: str) -> RedirectResponse:
+    return RedirectResponse(f"{request.scope.get('root_path', '')}{path}", 303)
+
+
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -45,10 +44,11 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters |= {
         "markdown": _markdown,
-        "exact": _exact,
+        "exact": partial(exact, indent=2),
         "text": _text,
         "path": lambda name: quote(name, safe=""),
-        "dollars": lambda usd: "unknown" if usd is None else f"${usd:,.{2 if usd >= 1 else 4}f}",
+        "dollars": dollars,
+        "task": lambda run: task_of(run.events),
         "duration": lambda s: f"{s * 1000:.0f} ms" if s < 1 else f"{s:,.1f} s",
         "count": "{:,.0f}".format,
         "when": _when,
@@ -72,17 +72,8 @@ def _markdown(text: str) -> Markup:
     return Markup(_parser().renderer.render(tokens, _parser().options, {}))
 
 
-def _exact(value: Any) -> str:
-    """All of it, with invisible characters spelt out, since a person approves exactly this."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return "".join(
-        c if c == "\n" or (c.isprintable() and not _BLANK.match(c)) else json.dumps(c)[1:-1]
-        for c in text
-    )
-
-
 def _text(value: Any, most: int = MAX_SHOWN) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    text = as_text(value, 2)
     return text if len(text) <= most else f"{text[:most]}\n[{len(text) - most:,} more characters]"
 
 
