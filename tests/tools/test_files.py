@@ -64,6 +64,11 @@ def test_search_gives_places_and_says_what_it_left_out(folder):
         files.read_file("old.txt")
 
 
+def test_search_finds_accents_as_macos_saves_them(tmp_path):
+    (tmp_path / "Cafe\u0301.md").write_text("Zoe\u0308", "utf-8")
+    assert Files(tmp_path).search_files("zo\xeb", "caf\xe9*") == "Cafe\u0301.md:1: Zoe\u0308"
+
+
 def test_a_file_is_replaced_only_when_that_is_asked_for(folder):
     files = Files(folder, writable=True)
     files.write_file("a/b/c.txt", "first")

@@ -88,17 +88,24 @@ async def test_an_endless_program_is_stopped(code, cause):
         ("'a' * 10 ** 7", "200,000 characters"),
         ("x = ['a' * 100] * 100\n[[x] * 100] * 10", "200,000 characters"),
         ("2 ** 20000", "too large to show"),
-        ("x = []\nfor _ in range(50_000): x = [x]\nx", "too large to show"),
         ("def f(): f()\nf()", "RecursionError"),
         ("raise ValueError('a' * 10 ** 6)", "ValueError"),
         ("#" * 200_001, "longer than"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 async def test_a_hungry_program_gets_a_short_true_error(code, cause):
     text = await error_of(code)
     assert cause in text and len(text) < 4500
     assert await run_python("1") == "1"
+
+
+async def test_a_value_too_deep_to_show_is_refused_or_marked():
+    try:  # how deep `str` can go depends on the version of Python
+        text = await run_python("x = []\nfor _ in range(50_000): x = [x]\nx")
+    except ToolError as error:
+        text = str(error)
+    assert ("too large to show" in text or "<deeply nested>" in text) and len(text) < 4500
 
 
 async def test_the_run_goes_on_after_a_stopped_program():

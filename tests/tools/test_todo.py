@@ -28,6 +28,12 @@ def test_a_list_written_by_hand_keeps_its_form(tmp_path):
     assert file.read_bytes().decode() == expected
 
 
+def test_an_item_is_found_however_its_accents_and_spaces_were_saved(tmp_path):
+    (file := tmp_path / "todo.md").write_text("- [\xa0] Cafe\u0301\xa0milk\n", "utf-8")
+    Todo(file).finish_todo(NOBODY, "Caf\xe9 milk")
+    assert file.read_text("utf-8") == "- [x] Cafe\u0301\xa0milk\n"
+
+
 def test_a_part_of_a_text_removes_nothing(tmp_path):
     todo = Todo(tmp_path / "todo.md")
     todo.add_todo(NOBODY, "Call the bank")

@@ -1,7 +1,6 @@
 """Send an input to the one worker that suits it."""
 
 import re
-import unicodedata
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +11,7 @@ from journeyman.index import EmbedderChoice, Index, Item
 from journeyman.model import Model
 from journeyman.models import resolve
 from journeyman.patterns.workers import Worker, as_text, once, work
+from journeyman.tools.toolbox import folded
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -57,7 +57,7 @@ def by_keywords(
     }
 
     def choose(text: str) -> str | None:
-        text = _folded(text)
+        text = folded(text)
         found = {name: sum(bool(p.search(text)) for p in own) for name, own in patterns.items()}
         best = [name for name, count in found.items() if count == max(*found.values(), threshold)]
         return best[0] if len(best) == 1 else None
@@ -65,12 +65,8 @@ def by_keywords(
     return choose
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
-
-
 def _whole_words(phrase: str) -> re.Pattern[str]:
-    phrase = _folded(phrase)
+    phrase = folded(phrase)
     # Only letters of scripts that put spaces between words can go on a word.
     letter = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
     words = r"\s+".join(map(re.escape, phrase.removesuffix("*").split()))

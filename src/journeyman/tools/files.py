@@ -11,7 +11,7 @@ from pathlib import Path
 
 from journeyman.errors import ToolError, UsageError
 from journeyman.tools import saving
-from journeyman.tools.toolbox import Toolbox, one_line
+from journeyman.tools.toolbox import Toolbox, folded, one_line
 
 MAX_BYTES, MAX_ENTRIES, MAX_MATCHES, SEARCH_SECONDS = 10 << 20, 500, 100, 20
 
@@ -92,7 +92,7 @@ class Files(Toolbox):
             raise ToolError(f"There is no folder {path}.")
         if "\n" in text:
             raise ToolError("Search for text from one line.")
-        pattern, wanted = name.lower().removeprefix("**/").replace("**/", "*"), text.casefold()
+        pattern, wanted = folded(name).removeprefix("**/").replace("**/", "*"), folded(text)
         found: list[str] = []
         skipped: list[str] = []
         deadline, notes = time.monotonic() + SEARCH_SECONDS, []
@@ -101,7 +101,7 @@ class Files(Toolbox):
                 notes.append("The search stopped early. Narrow it by text, name or path.")
                 break
             shown = file.relative_to(self.folder).as_posix()
-            if fnmatch((shown if "/" in pattern else file.name).lower(), pattern):
+            if fnmatch(folded(shown if "/" in pattern else file.name), pattern):
                 try:
                     lines = _lines_with(wanted, file, shown) if text else [shown]
                     found += islice(lines, MAX_MATCHES + 1)
@@ -185,7 +185,7 @@ def _save(file: Path, text: str) -> None:
 
 def _lines_with(wanted: str, file: Path, shown: str) -> Iterator[str]:
     text = _plain(saving.load(file, MAX_BYTES))
-    for number, line in enumerate(text.split("\n") if wanted in text.casefold() else (), 1):
-        if (column := line.casefold().find(wanted)) >= 0:
+    for number, line in enumerate(text.split("\n") if wanted in folded(text) else (), 1):
+        if (column := folded(line).find(wanted)) >= 0:
             excerpt = one_line(line[max(0, column - 100) : column + 1000], 300)
             yield f"{shown}:{number}: {'…' * (column > 100)}{excerpt}"

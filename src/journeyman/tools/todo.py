@@ -9,10 +9,10 @@ from journeyman.context import Context
 from journeyman.errors import ToolError
 from journeyman.home import home
 from journeyman.tools import saving
-from journeyman.tools.toolbox import Toolbox
+from journeyman.tools.toolbox import Toolbox, folded
 
 MAX_BYTES, MAX_CHARACTERS = 5 << 20, 500
-_ITEM = re.compile(r"[\ufeff\s]*+(?:[-*+]|\d+[.)])?\s*+\[([ xX]?)\](?![(\[:])\s*+(\S.*)", re.S)
+_ITEM = re.compile(r"[\ufeff\s]*+(?:[-*+]|\d+[.)])?\s*+\[([\sxX]?)\](?![(\[:])\s*+(\S.*)", re.S)
 
 
 class Todo(Toolbox):
@@ -72,6 +72,6 @@ class Todo(Toolbox):
 
 
 def _matching(lines: list[str], text: str) -> dict[int, re.Match[str]]:
-    wanted = text.casefold().split()
+    wanted = folded(text).split()
     items = enumerate(map(_ITEM.match, lines))
-    return {n: item for n, item in items if item and item[2].casefold().split() == wanted}
+    return {n: item for n, item in items if item and folded(item[2]).split() == wanted}

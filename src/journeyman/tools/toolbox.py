@@ -2,6 +2,7 @@
 
 import functools
 import math
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -32,6 +33,11 @@ def one_line(text: object, limit: int = 200) -> str:
     """Text from outside, made fit to be one line of a result."""
     line = " ".join(str(text or "").split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def folded(text: str) -> str:
+    """For comparing. An é may be one character or, as macOS often saves it, two."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
 
 
 def require_positive(**numbers: object) -> None:

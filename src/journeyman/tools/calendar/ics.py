@@ -20,7 +20,7 @@ from journeyman.errors import ToolError
 from journeyman.tools.calendar.series import Series
 from journeyman.tools.calendar.times import every, instant, occurrences
 from journeyman.tools.saving import newline
-from journeyman.tools.toolbox import one_line
+from journeyman.tools.toolbox import folded, one_line
 
 MAX_LISTED = 200
 _EMPTY = "BEGIN:VCALENDAR\r\nVERSION:2.0\r\nPRODID:-//Journeyman//EN\r\nEND:VCALENDAR\r\n"
@@ -161,7 +161,7 @@ def listing(texts: list[str], start: datetime, end: datetime, zone: tzinfo, word
                 series = Series(document.events(id), zone)
                 for one in occurrences(series.events, start, end):
                     entry = series.entry(id, one)
-                    if word.casefold() in f"{entry} {one.get('DESCRIPTION', '')}".casefold():
+                    if folded(word) in folded(f"{entry} {one.get('DESCRIPTION', '')}"):
                         found.append((instant(one.start, zone), entry))
             except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
                 problems.append(f"{document.title(id)!r} ({one_line(error, 150)})")
