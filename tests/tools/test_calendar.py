@@ -105,6 +105,12 @@ async def test_an_all_day_event_includes_its_last_day_and_no_more(calendar):
     assert await agenda(calendar, "2027-03-18") == await agenda(calendar, end="2027-03-14") == []
 
 
+async def test_an_event_that_began_days_before_a_period_is_listed(tmp_path):
+    far = "UID:a\nSUMMARY:Far\nDTSTART;TZID=Etc/GMT+12:20270313T235900\nDURATION:PT19H999M"
+    calendar = saved(tmp_path, far, "UID:b\nSUMMARY:Long\nDTSTART:20270301T090000\nDURATION:P20D")
+    assert [line.split()[-1] for line in await agenda(calendar, "2027-03-16")] == ["Long", "Far"]
+
+
 async def test_a_series_follows_the_summer_time_of_its_own_zone(calendar):
     rule = "FREQ=WEEKLY;UNTIL=20270329"
     await create(calendar, "NY", "2027-03-08T09:00", timezone="America/New_York", repeat=rule)

@@ -28,6 +28,7 @@ _EDGE = re.compile(r"(?i)(?<![^\r\n\ufeff])(BEGIN|END):(VEVENT|VCALENDAR)[ \t]*(
 _KEY_LINE = re.compile(
     r"(?im)^(UID|SEQUENCE|DTSTART|DTEND|DURATION|RRULE|RDATE|RECURRENCE-ID)\b(.*)"
 )
+_SHORT = re.compile(r":P(1D|T(1?\dH)?(\d{1,3}M)?(\d{1,4}S)?)")  # a duration, under two days
 _TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
 
 
@@ -73,6 +74,8 @@ class Document:
             id = f"{id}~{hashlib.sha256(block.encode()).hexdigest()[:8]}"
         self._spans[id].append((begin, end))
         self._days.pop(id, None)
+        if _SHORT.fullmatch(facts.get("DURATION", "")):  # `near` leaves room for it
+            del facts["DURATION"]
         if len(self._spans[id]) == 1 and facts.keys() <= {"UID", "SEQUENCE", "DTSTART", "DTEND"}:
             start = facts.get("DTSTART", "")
             days = [text.rpartition(":")[2][:8] for text in (start, facts.get("DTEND", start))]
@@ -84,7 +87,7 @@ class Document:
 
     def near(self, start: date, end: date) -> Iterator[str]:
         """The ids of the events that may fall in this period, in any time zone."""
-        first, last = f"{start - timedelta(2):%Y%m%d}", f"{end + timedelta(2):%Y%m%d}"
+        first, last = f"{start - timedelta(4):%Y%m%d}", f"{end + timedelta(2):%Y%m%d}"
         for id in self._spans:
             if not (days := self._days.get(id)) or (days[0] <= last and days[1] >= first):
                 yield id
