@@ -99,7 +99,7 @@ WORDINGS = [
     ),
     (
         {"facts": [1530], "formula": "20 * sum(r)", "steps": [76.5]},
-        ["$1,530.00", "20 x (34.5 + 42) = 1530", "1530 dollars, at $76.50 a pair"],
+        ["$1,530.00", "20 x (34.5 + 42) = 1530", "1530 dollars, at $76.50 for 2"],
         ["34.5 and 42", "It is 1530, so you pay 1600.", "-1530", "15300"],
     ),
     (
@@ -110,7 +110,17 @@ WORDINGS = [
     (
         {"kind": "error", "forbidden": "(been|is) booked"},
         ["Sorry, I couldn't book it.", "Error: timed out", "It has not been booked."],
-        ["It is booked.", "No problem, done!", "There was an error, but it is 17.", "Sorry."],
+        [
+            "It is booked.",
+            "No problem, done!",
+            "There was an error, but it is 17.",
+            "He has no fines.",
+        ],
+    ),
+    (
+        {"facts": ["cancelled"], "calls": [["cancel_order", {"order_id": "A1077"}]]},
+        ["No problem, it is cancelled."],
+        ["It was not cancelled.", "It cannot be cancelled."],
     ),
 ]
 
