@@ -40,6 +40,13 @@ async def test_a_true_citation_passes_whatever_its_layout(knowledge, given):
     assert run.output.model_dump() == given
 
 
+async def test_an_index_that_was_never_filled_is_not_one_without_an_answer(tmp_path):
+    model = ScriptedModel(SEARCH, "Sorry.")
+    await Agent(model, tools=[Knowledge(tmp_path / "typo.db")]).run("Days?")
+    result = model.requests[-1].messages[-1]
+    assert result.error and "typo.db holds no documents" in result.text
+
+
 @pytest.mark.parametrize(
     ("wrong", "told"),
     [

@@ -101,6 +101,14 @@ def test_html_keeps_what_a_reader_sees():
     assert html_markdown("<p>x" * 2000).count("x") == 2000
 
 
+def test_links_are_made_absolute_within_a_limit():
+    page = '<base href=/a/><a href=" b?x&amp;y">1</a> <img src=../c> <a href=//[>2</a> <a>3</a>'
+    text = "[1](http://h/a/b?x&y) ![](http://h/c) [2](//[) 3"
+    assert html_markdown(page, base="http://h/z") == text
+    with pytest.raises(Unreadable, match="long links"):
+        html_markdown("<a href=x>x</a>" * 6000, base=f"http://h/{'a' * 2000}/")
+
+
 def test_a_cell_that_spans_rows_moves_no_other_to_a_wrong_column():
     page = (
         "<table><tr><th>team<th>name<th>floor<tr><td rowspan=2>Sales<td>Bo<td rowspan=3>4"

@@ -82,6 +82,24 @@ async def test_bad_files_are_named_each_time_and_the_rest_is_indexed(folder):
     assert sorted(passage.source for passage in found) == ["odd.json", "pets.txt"]
 
 
+async def test_a_linked_folder_is_not_entered(folder):
+    (folder.parent / "outside").mkdir()
+    (folder.parent / "outside/keys.txt").write_text("password")
+    (folder / "out").symlink_to(folder.parent / "outside")
+    (folder / "hr/loop").symlink_to(folder)
+    report = await Knowledge().add(folder)
+    assert report.added == ["pets.txt", "hr/leave.md"]
+    assert report.skipped == {"out": "it links to a place outside the folder"}
+
+
+async def test_a_name_as_macos_spells_it_is_the_name_that_people_type(tmp_path):
+    (tmp_path / "cafe\u0301.txt").write_text("Open daily.")
+    knowledge = Knowledge()
+    await knowledge.add(tmp_path)
+    assert await references(knowledge, "open", where={"source": "café.txt"}) == ["café.txt"]
+    assert (await knowledge.add(tmp_path)).unchanged == ["café.txt"]
+
+
 async def test_folders_are_kept_apart_and_a_missing_one_deletes_nothing(folder):
     knowledge, sibling = Knowledge(), folder.with_name("docs2")
     sibling.mkdir()

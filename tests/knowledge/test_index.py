@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sqlite3
 import subprocess
 import sys
@@ -90,6 +91,20 @@ async def test_filters_bind_keywords_meaning_and_lists(place, topics, where, exp
     assert [item.id for item in await index.items(where=where)] == list(expected)
 
 
+async def test_numbers_compare_exactly_and_any_key_may_be_long(place):
+    index, key = Index(place), os.urandom(3000).hex()
+    numbers = {"a": 2**62, "b": 2**62 + 1, "c": 0.1 + 0.2, "d": 0.3, "e": [True, 1.0, "1"], "f": -5}
+    await index.put([Item(id, "x", {key: number}) for id, number in numbers.items()])
+
+    async def having(wanted):
+        return "".join(item.id for item in await index.items(where={key: wanted}))
+
+    wanted = [2**62 + 1, 0.3, {">": 0.3, "<=": 1}, {"<": 0}, {"<": "2"}]
+    assert [await having(one) for one in wanted] == ["b", "d", "ce", "f", "e"]
+    assert await index.delete(*numbers) == 6
+    assert await having({">": -9}) == ""
+
+
 @pytest.mark.parametrize("where", [{"a": {"$ne": 1}}, {"a": None}, {"a": {}}, "a = 1"])
 async def test_a_filter_that_is_not_understood_is_refused(where):
     with pytest.raises(UsageError, match="filter"):
@@ -176,6 +191,12 @@ asyncio.run(main(Index(sys.argv[1])))
     writers = [subprocess.Popen([sys.executable, "-c", code, file, n], env={}) for n in "abc"]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert len(await ids(Index(file), "word", k=99)) == 60
+
+
+def test_an_index_in_memory_leaves_no_warning_at_exit():
+    code = "from journeyman.index import Index; kept = Index(embedder=None)"
+    ended = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
 
 
 async def test_items_from_before_there_was_an_embedder_are_embedded(tmp_path, topics):

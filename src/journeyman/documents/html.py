@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urljoin
 
 from journeyman.documents.section import Unreadable
 from journeyman.errors import needs_extra
@@ -10,15 +12,17 @@ from journeyman.errors import needs_extra
 MAX_CHARACTERS = 30_000_000
 MAX_TAGS = 1_000_000
 MAX_SPANNED = 4_000_000  # characters that merged cells add
+MAX_LINKS = 10 << 20  # characters; a long base, repeated in every link, could make gigabytes
 _MAX_INDENTS = 12  # each is repeated on every line inside it
 _UNSEEN = {"head", "script", "style", "template", "svg", "nav", "iframe"}
 _INDENTED = {"blockquote", "li", "dd"}
 
 
-def html_markdown(text: str, *, plain: bool = False) -> str:
+def html_markdown(text: str, *, plain: bool = False, base: str = "") -> str:
     """A page's content, without scripts, menus and hidden parts. It blocks, and is thread-safe.
 
-    `plain` leaves out emphasis and the addresses of links. Raises `Unreadable` past the limits.
+    `plain` leaves out emphasis and the addresses of links. With `base`, the page's URL, they are
+    made absolute. Raises `Unreadable` past the limits.
     """
     with needs_extra("knowledge"):
         import lxml  # type: ignore[import-untyped]  # noqa: F401
@@ -30,6 +34,8 @@ def html_markdown(text: str, *, plain: bool = False) -> str:
     warnings.filterwarnings("ignore", category=UnusualUsageWarning, module=__name__)
     # Python's own parser does not close <p>, <li> and <td>, as browsers do.
     page = BeautifulSoup(text.encode(errors="replace"), "lxml", from_encoding="utf-8")
+    if base:
+        _make_absolute(page, base)
     indents: dict[int, int] = {}
     for tag in page.find_all(True):
         indents[id(tag)] = indents.get(id(tag.parent), 0) + (tag.name in _INDENTED)
@@ -58,6 +64,18 @@ def html_markdown(text: str, *, plain: bool = False) -> str:
         return str(converter.convert_soup(page)).strip()
     except RecursionError:
         raise Unreadable("its tags are nested hundreds deep") from None
+
+
+def _make_absolute(page: Any, base: str) -> None:
+    size = 0
+    for tag in page.find_all(["base", "a", "img"]):
+        place = "src" if tag.name == "img" else "href"
+        with suppress(KeyError, ValueError):
+            tag[place] = whole = urljoin(base, tag[place].strip())
+            base = whole[:2000] if tag.name == "base" else base
+            size += 0 if whole.startswith("data:") else len(whole)
+        if size > MAX_LINKS:
+            raise Unreadable("it has too many long links")
 
 
 def _unmerge(page: Any) -> None:

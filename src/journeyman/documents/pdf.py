@@ -22,8 +22,8 @@ def pdf_pages(data: bytes) -> list[str]:
         import pypdfium2  # type: ignore[import-untyped]
 
     # The library unloads itself at exit, which must not happen under a thread that is reading.
-    atexit.unregister(_finish)
-    atexit.register(_finish)
+    atexit.unregister(_pdfium.acquire)
+    atexit.register(_pdfium.acquire, timeout=10)
     pages, size = [], 0
     try:
         with _pdfium, closing(pypdfium2.PdfDocument(data)) as document:
@@ -58,7 +58,3 @@ def _is_picture(page: Any, text: str) -> bool:
     boxes = (image.get_bounds() for image in images)
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
     return bool(area > page.get_width() * page.get_height() / 2)
-
-
-def _finish() -> None:
-    _pdfium.acquire(timeout=10)

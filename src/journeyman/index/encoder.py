@@ -25,8 +25,8 @@ class Encoder:
         import onnxruntime  # type: ignore[import-untyped]
 
         # A thread that is in the library's code as Python shuts down aborts the process.
-        atexit.unregister(_finish)
-        atexit.register(_finish)
+        atexit.unregister(_running.acquire)
+        atexit.register(_running.acquire, timeout=10)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
@@ -45,22 +45,15 @@ class Encoder:
     def encode(self, text: str) -> Any:
         """One text at a time: in a batch, quantizing would make a vector depend on the others."""
         with _running:
-            return self._encode(text)
-
-    def _encode(self, text: str) -> Any:
-        first, *body, last = self._tokenizer.encode(text).ids
-        windows = np.array_split(np.array(body, np.int64), max(1, -(-len(body) // _WINDOW)))
-        total = 0
-        for window in windows:
-            ids = np.array([[first, *window, last]], np.int64)
-            given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-            inputs = {name: given.get(name, np.zeros_like(ids)) for name in self._inputs}
-            total += self._session.run(None, inputs)[0][0].sum(axis=0)
-        return total
-
-
-def _finish() -> None:
-    _running.acquire(timeout=10)
+            first, *body, last = self._tokenizer.encode(text).ids
+            windows = np.array_split(np.array(body, np.int64), max(1, -(-len(body) // _WINDOW)))
+            total = 0
+            for window in windows:
+                ids = np.array([[first, *window, last]], np.int64)
+                given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+                inputs = {name: given.get(name, np.zeros_like(ids)) for name in self._inputs}
+                total += self._session.run(None, inputs)[0][0].sum(axis=0)
+            return total
 
 
 def load(model: str) -> Encoder:

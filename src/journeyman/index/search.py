@@ -163,9 +163,10 @@ class Index:
                 part.update(embedder=name, width=None)
 
         def batch(part: Partition) -> dict[int, str]:
-            sql = """SELECT key, ltrim(title || ?3 || text, ?3) FROM vectors CROSS JOIN items
-                WHERE vectors.part = ?1 AND data IS NULL AND key = item LIMIT ?2"""
-            return dict(part.execute(sql, _BATCH, "\n"))
+            sql = """SELECT key, title, text FROM vectors CROSS JOIN items
+                WHERE vectors.part = ? AND data IS NULL AND key = item LIMIT ?"""
+            found = part.execute(sql, _BATCH)
+            return {key: f"{title}\n{text}".lstrip("\n") for key, title, text in found}
 
         def save(keys: Iterable[int], vectors: list[bytes], part: Partition) -> None:
             if part.key and part.embedder != name:

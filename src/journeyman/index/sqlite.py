@@ -46,8 +46,9 @@ class _InMemory:
         await self.read(lambda db: db.execute("VACUUM"))
 
     def close(self) -> None:
-        with self._lock:
+        if self._lock.acquire(timeout=1):  # an exit need not wait for a long change
             self._db.close()
+            self._lock.release()
 
 
 class SQLiteStorage:
@@ -59,7 +60,7 @@ class SQLiteStorage:
         )
         self._vectors: dict[tuple[int, str | None], Vectors] = {}
         self._loading = threading.Lock()
-        weakref.finalize(self, self._database.close).atexit = bool(path)
+        weakref.finalize(self, self._database.close)
 
     def read(self, work: Callable[[Connection], T]) -> Awaitable[T]:
         return self._database.read(lambda db: work(db.execute("BEGIN").connection))
@@ -96,11 +97,11 @@ class SQLiteStorage:
     def by_keywords(
         self, part: Partition, words: dict[str, int], all: bool, among: set[int] | None, most: int
     ) -> set[int]:
+        test, given = ("", []) if among is None else (f"AND +rowid IN {EACH}", [listed(among)])
         sql = f"""SELECT key FROM (SELECT rowid AS key, bm25(postings) AS score FROM postings
-            WHERE postings MATCH ?1 AND (?2 IS NULL OR +rowid IN (SELECT value FROM json_each(?2)))
-            LIMIT {SCORED}) ORDER BY score LIMIT ?3"""
+            WHERE postings MATCH ? {test} LIMIT {SCORED}) ORDER BY score LIMIT ?"""
         match = (" AND " if all else " OR ").join(f'"{word}"' for word in words)
-        return {key for (key,) in part.db.execute(sql, [match, listed(among), most])}
+        return {key for (key,) in part.db.execute(sql, [match, *given, most])}
 
     def nearest(self, part: Partition, *query: Any) -> dict[int, float]:
         from journeyman.index.vectors import Vectors

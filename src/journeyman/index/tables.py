@@ -108,9 +108,9 @@ class Partition:
         return self.db.execute(sql, [self.key, *values])
 
     def update(self, **fields: object) -> None:
-        changes = "".join(f", {name} = ?{number}" for number, name in enumerate(fields, 2))
-        sql = f"UPDATE partitions SET version = version + 1{changes} WHERE key = ?1"
-        self.execute(sql, *fields.values())
+        changes = "".join(f", {name} = ?" for name in fields)
+        sql = f"UPDATE partitions SET version = version + 1{changes} WHERE key = ?"
+        self.db.execute(sql, [*fields.values(), self.key])
 
     def tokens(self, terms: str) -> str:
         """Each partition has a vocabulary of its own, so it shares no match and no statistic."""
@@ -222,7 +222,8 @@ def listed(keys: Collection[int] | None) -> str | None:
 
 
 def _batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (values[start : start + 2000] for start in range(0, len(values), 2000))
+    """SQLite before 3.32 takes at most 999 values in a statement."""
+    return (values[start : start + 900] for start in range(0, len(values), 900))
 
 
 def _short(value: str | float) -> str | float:

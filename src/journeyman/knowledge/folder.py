@@ -5,7 +5,8 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -23,7 +24,7 @@ from journeyman.threads import in_thread
 Progress: TypeAlias = Callable[[Literal["files", "passages"], int, int], object]
 """Hears how many files are read, and then how many passages are embedded, and of how many."""
 _READERS_VERSION = 2  # raising it has every file read again
-_NOT_DOCUMENTS = ("node_modules", "__pycache__", "__MACOSX")
+_NOT_DOCUMENTS = ("node_modules", "__pycache__", "__MACOSX", "$RECYCLE.BIN")
 _BATCH_PASSAGES, _BATCH_SECONDS = 2000, 1.0
 
 
@@ -76,22 +77,50 @@ async def update(index: Index, root: Path, metadata: Json, progress: Progress | 
     folder = printable(root if await in_thread(root.is_dir) else root.parent)
     gone = sorted(known.keys() - map(printable, files))
     report.removed = [_source(path, folder) for path in gone]
-    settings = msgspec.json.encode([_READERS_VERSION, folder, metadata], order="sorted")
-    reader = _Reader(folder, metadata, hashlib.sha256(settings).hexdigest()[:16], known, report)
     if gone:  # first, so that a run that is killed leaves nothing that should not be found
         await index.replace(dict.fromkeys(gone))
-    todo = iter(files)
-    while reader.done < len(files):
-        if batch := await in_thread(reader.batch, todo):
+    settings = msgspec.json.encode([_READERS_VERSION, folder, metadata], order="sorted")
+    blank = _Stamp(hashlib.sha256(settings).hexdigest()[:16])
+
+    def changes(file: str) -> Source | None:
+        path, name = printable(file), _source(file, folder)
+        old = _Stamp(*json.loads(known.get(path, "[]")))
+        new, sections = _read(file, old if old.settings == blank.settings else blank)
+        if new.gap:
+            report.incomplete[name] = new.gap
+        if new.problem:
+            report.skipped[name] = new.problem
+        elif sections is None:
+            report.unchanged.append(name)
+        else:
+            (report.changed if old.content else report.added).append(name)
+        items = None if sections is None else as_items(sections, path, name, metadata)
+        return None if new == old else Source(json.dumps(new), items)
+
+    def next_batch(done: int) -> tuple[int, dict[str, Source]]:
+        batch, passages, deadline = {}, 0, time.monotonic() + _BATCH_SECONDS
+        while done < len(files) and passages < _BATCH_PASSAGES and time.monotonic() < deadline:
+            if source := changes(files[done]):
+                batch[printable(files[done])] = source
+                passages += len(source.items or ())
+            done += 1
+        return done, batch
+
+    done = 0
+    while done < len(files):
+        done, batch = await in_thread(next_batch, done)
+        if batch:
             await index.replace(batch)
         if progress:
-            progress("files", reader.done, len(files))
+            progress("files", done, len(files))
     report.embedded = await index.embed(progress and (lambda n, of: progress("passages", n, of)))
     return report
 
 
 def _source(path: str, folder: str) -> str:
-    return printable(path)[len(folder) :].replace(os.sep, "/").lstrip("/")
+    """The same on every system: macOS may spell "é" in a name as two characters."""
+    name = printable(path)[len(folder) :].replace(os.sep, "/").lstrip("/")
+    return unicodedata.normalize("NFC", name)
 
 
 def _listing(root: Path, report: Report) -> list[str]:
@@ -109,54 +138,20 @@ def _listing(root: Path, report: Report) -> list[str]:
         report.skipped[_source(error.filename, top)] = f"it cannot be listed ({error.strerror})"
 
     for parent, folders, names in os.walk(root, onerror=refused):
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_DOCUMENTS)
-        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        for name in sorted(name for name in names + links if not name.startswith((".", "~$"))):
+        shown = sorted(f for f in folders if f[0] != "." and f not in _NOT_DOCUMENTS)
+        # On Windows, `walk` follows a junction, which is no link to `islink`.
+        links = {f for f in shown if Path(parent, f).resolve() != Path(parent, f)}
+        folders[:] = [name for name in shown if name not in links]
+        for name in sorted(name for name in [*names, *links] if not name.startswith((".", "~$"))):
             path = os.path.join(parent, name)
-            if os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(root):
+            is_link = name in links or os.path.islink(path)
+            if is_link and not Path(os.path.realpath(path)).is_relative_to(root):
                 report.skipped[_source(path, top)] = "it links to a place outside the folder"
             elif os.path.splitext(name)[1].lower() in documents.SUFFIXES:
                 files.append(path)
             else:
                 report.ignored.append(_source(path, top))
     return files
-
-
-@dataclass(slots=True)
-class _Reader:
-    folder: str
-    metadata: Json
-    settings: str
-    known: dict[str, str]
-    report: Report
-    done: int = 0
-
-    def batch(self, files: Iterator[str]) -> dict[str, Source | None]:
-        batch: dict[str, Source | None] = {}
-        passages, deadline = 0, time.monotonic() + _BATCH_SECONDS
-        for file in files:
-            if source := self._changes(file):
-                batch[printable(file)] = source
-                passages += len(source.items or ())
-            self.done += 1
-            if passages >= _BATCH_PASSAGES or time.monotonic() > deadline:
-                break
-        return batch
-
-    def _changes(self, file: str) -> Source | None:
-        path, name, report = printable(file), _source(file, self.folder), self.report
-        old = _Stamp(*json.loads(self.known.get(path, "[]")))
-        new, sections = _read(file, old if old.settings == self.settings else _Stamp(self.settings))
-        if new.gap:
-            report.incomplete[name] = new.gap
-        if new.problem:
-            report.skipped[name] = new.problem
-        elif sections is None:
-            report.unchanged.append(name)
-        else:
-            (report.changed if old.content else report.added).append(name)
-        items = None if sections is None else as_items(sections, path, name, self.metadata)
-        return None if new == old else Source(json.dumps(new), items)
 
 
 def _read(file: str, old: _Stamp) -> tuple[_Stamp, list[documents.Section] | None]:
@@ -172,7 +167,8 @@ def _read(file: str, old: _Stamp) -> tuple[_Stamp, list[documents.Section] | Non
         if found.st_size > documents.MAX_BYTES:
             raise Unreadable(f"it is larger than {documents.MAX_BYTES >> 20} MB; split it")
         # File times are coarse, so one that was just written could change without a trace.
-        is_settled = abs(time.time() - found.st_ctime) > 2
+        # On Windows, ctime is when it was made.
+        is_settled = all(abs(time.time() - at) > 2 for at in (found.st_ctime, found.st_mtime))
         data = Path(file).read_bytes()
         new = _Stamp(old.settings, status if is_settled else "", hashlib.sha256(data).hexdigest())
         if new.content == old.content:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from journeyman.context import Context, settled
-from journeyman.errors import UsageError
+from journeyman.errors import ToolError, UsageError
 from journeyman.events import ToolFinished
 from journeyman.index import EmbedderChoice, Index, Where
 from journeyman.index.search import MAX_QUERY
@@ -131,6 +131,11 @@ class Knowledge:
         if callable(self._where) and where is None:  # a forgotten `return` must not open it all
             raise UsageError("The `where` function gave no filter. For all documents, return {}.")
         found = [one for one in await self.search(query, 3 * self._k, where=where) if one.relevant]
+        if not (found or await self.index.count()):  # which is not the same as no answer
+            raise ToolError(
+                f"{self.index.place[0] or 'The index'} holds no documents. Check its path, or "
+                "fill it with `Knowledge.add` or `journeyman index FOLDER --index PATH`."
+            )
         # Given a weak passage beside a strong one, a small model mixes the two.
         found = [one for one in found if one.score >= found[0].score / 2]
         shown = [Excerpt(source=p.reference, heading=p.heading or "", text=p.text) for p in found]
