@@ -47,6 +47,13 @@ async def test_this_machine_is_refused_by_default(server, tool, host):
     assert not server.requests
 
 
+@pytest.mark.parametrize("host", ["127.1", "2130706433"])
+async def test_a_short_form_of_an_address_is_refused_too(server, host):
+    with pytest.raises(ToolError):
+        await fetch_url(f"http://{host}:{server.server_port}/")
+    assert not server.requests
+
+
 async def test_a_redirect_to_a_private_address_is_never_dialled(server):
     with socket.create_server(("127.0.0.2", 0)) as inner:
         inner.setblocking(False)

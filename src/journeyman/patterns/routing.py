@@ -69,10 +69,11 @@ def _whole_words(phrase: str) -> re.Pattern[str]:
     phrase = folded(phrase)
     # Only letters of scripts that put spaces between words can go on a word.
     letter = r"[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
-    words = r"\s+".join(map(re.escape, phrase.removesuffix("*").split()))
-    start = f"(?<!{letter})" if re.match(letter, phrase) else ""
+    first, *rest = map(re.escape, phrase.removesuffix("*").split())
+    # It looks back from after the first word, since `re` is fast only if a literal comes first.
+    start = f"(?<!{letter}{first})" if re.match(letter, phrase) else ""
     end = f"(?!{letter})" if re.match(letter, phrase[-1]) else ""
-    return re.compile(start + words + end)
+    return re.compile(r"\s+".join([first + start, *rest]) + end)
 
 
 def by_similarity(
@@ -146,7 +147,8 @@ def _listed(*parts: Mapping[str, Iterable[str]] | None) -> dict[str, list[str]]:
         for part in parts
         for name, own in (part or {}).items()
     }
-    if not (routes and all(own and all(t.strip("* ") for t in own) for own in routes.values())):
+    texts = [text for own in routes.values() for text in own or [""]]
+    if not (routes and all(folded(text).strip("* ") for text in texts)):
         raise UsageError("Give at least one route, and for each some text that is not empty.")
     return routes
 
