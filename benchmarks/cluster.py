@@ -1,17 +1,18 @@
 """300 runs that write, on 3 workers that are killed and frozen while PostgreSQL crashes too.
 
+    python -m benchmarks.cluster
+
 It needs what .ci/services/postgres.sh and temporal.sh install in .services.
 """
 
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-
 from cluster.rig import Cluster, chaos
 from services import Postgres, Temporal
+
+from benchmarks import report
 
 RUNS = 300
 FAULTS = ["kill", "freeze", "kill", "restart", "freeze", "kill", "freeze", "kill"]
@@ -26,13 +27,20 @@ def main() -> None:
     ):
         outcome = chaos(cluster, RUNS, FAULTS, seconds_between=7)
     finished, unknown = outcome["finished"], outcome["unknown"]
-    print(f"Faults, 7 s apart: {', '.join(FAULTS)}")
-    print(f"Runs: {finished} finished, {unknown} unknown, {RUNS - finished - unknown} otherwise")
-    print("Writes: {writes} made, {repeated} twice, {missing} missing".format(**outcome))
-    for name in ("takeovers", "starts"):
-        waits = outcome[name]
-        median = statistics.median(waits)
-        print(f"{len(waits)} {name}: median {median:.2f} s, longest {max(waits):.2f} s")
+    figures = {
+        "Runs that finished": finished,
+        "Runs paused with an unknown outcome": unknown,
+        "Runs that ended otherwise": RUNS - finished - unknown,
+        "Writes made": outcome["writes"],
+        "Writes made twice": outcome["repeated"],
+        "Writes missing from a finished run": outcome["missing"],
+    }
+    for name, waits in ("start", outcome["starts"]), ("takeover", outcome["takeovers"]):
+        figures[f"Median {name}"] = f"{statistics.median(waits):.2f} s"
+        figures[f"Longest {name}"] = f"{max(waits):.2f} s"
+    rows = [{"What": what, "Figure": str(figure)} for what, figure in figures.items()]
+    print(report.plain(rows))
+    report.save("cluster", rows)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,10 @@
-"""Times the sandboxes, and counts the input tokens that code mode saves.
+"""Counts the input tokens that code mode saves.
 
 python benchmarks/sandbox.py
 """
 
 import asyncio
 import json
-import shutil
-import statistics
-import tempfile
-import time
 
 from huggingface_hub import hf_hub_download
 from pydantic import BaseModel
@@ -16,9 +12,8 @@ from tokenizers import Tokenizer
 
 from journeyman import Agent, tool
 from journeyman.testing import ScriptedModel, call
-from journeyman.tools import CodeMode, Python, run_python
+from journeyman.tools import CodeMode
 
-CODE = "import math\nsum(math.sqrt(n) for n in range(100))"
 TASK = "What do the unpaid orders of customer 7 come to?"
 IDS = [f"A-{100 + n}" for n in range(19)]
 PROGRAM = """orders = [await get_order(id) for id in await list_orders(7)]
@@ -49,16 +44,6 @@ async def get_order(id: str) -> Order:
     return Order(id=id, placed=placed, city="Lyon", items=items, total=12.5 * n, paid=n % 2 == 0)
 
 
-async def timed(label, work, times):
-    seconds = []
-    for _ in range(times):
-        began = time.perf_counter()
-        await work()
-        seconds.append(time.perf_counter() - began)
-    slow = sorted(seconds)[int(times * 0.99)]
-    print(f"{label}: median {statistics.median(seconds) * 1e3:.2f} ms, p99 {slow * 1e3:.2f} ms")
-
-
 async def input_tokens(tokenizer, tools, *script):
     """Of all requests. Only content counts, since each provider frames messages in its own way."""
     model = ScriptedModel(*script, "They come to 1012.50.")
@@ -74,22 +59,7 @@ async def input_tokens(tokenizer, tools, *script):
 
 
 async def main():
-    await timed("run_python, first call", lambda: run_python(CODE), 1)
-    await timed("run_python, warm", lambda: run_python(CODE), 2000)
-    model = ScriptedModel(call("run_python", code=CODE), "Done.", repeat=True)
-    agent = Agent(model, tools=[run_python])
-    await timed("a whole scripted run with one run_python", lambda: agent.run("Go"), 500)
     tools = [list_orders, get_order]
-    for calls in (20, 500):
-        code = f"for _ in range({calls}): await get_order('A-100')"
-        model = ScriptedModel(call("run_code", code=code), "Done.", repeat=True)
-        agent = Agent(model, tools=[CodeMode(tools)])
-        await timed(f"code mode, a run of {calls} calls", lambda a=agent: a.run("Go"), 20)
-    if shutil.which("bwrap"):
-        with tempfile.TemporaryDirectory() as folder:
-            full = Python(full=True, folder=folder).run_python
-            await timed("full CPython", lambda: full(CODE), 20)
-
     file = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     tokenizer = Tokenizer.from_file(file).compile()
     first, rest = call("list_orders", customer=7), [call("get_order", id=id) for id in IDS]

@@ -1,20 +1,18 @@
 """Holds many streamed, durable runs open at once in one server process: ours, and then agno's.
 
-    python benchmarks/server.py [--runs 1000] [--agno PYTHON]
+    python -m benchmarks.server [--runs 1000] [--agno PYTHON]
 
 Each run is a conversation of its own in SQLite: a tool call, then an answer in 50 pieces, from a
 scripted Chat Completions endpoint on loopback. That endpoint holds each answer after its first
 piece until every run has come so far. For --agno, give the Python of another environment with
-`pip install 'agno[os]' openai sqlalchemy 'uvicorn[standard]'`. It reads /proc, so it needs Linux.
+`pip install 'agno[os]' openai sqlalchemy 'uvicorn[standard]'`. Only then are the figures saved.
+It reads /proc, so it needs Linux.
 """
 
 import argparse
 import asyncio
 import json
 import os
-import socket
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -22,7 +20,10 @@ from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from services import free_port
 
+from benchmarks import report, serving
+from benchmarks.timing import process_seconds
 from journeyman import Journal
 from journeyman.cli.serving import allow_many_sockets
 from journeyman.server import Keys
@@ -114,47 +115,33 @@ async def is_right(request, text_event, field, last_event):
     return text == "".join(PIECES) and name == last_event
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 async def measure(name, command, folder, endpoint, runs, ask):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
+    port = str(free_port())
     environment = {"MODEL_URL": endpoint.url, "PORT": port, "AGNO_TELEMETRY": "false"}
     environment |= {"HOME": folder, "JOURNEYMAN_HOME": folder}
     command = [part.replace("PORT", port) for part in command]
-    server = await asyncio.create_subprocess_exec(
-        *command, cwd=folder, env=environment, stdout=subprocess.DEVNULL
-    )
-    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=240)
-    try:
-        async with aiohttp.ClientSession(
-            f"http://127.0.0.1:{port}", connector=connector, timeout=timeout
-        ) as client:
-            while server.returncode is None:
-                with suppress(aiohttp.ClientError):
-                    (await client.get("/health")).release()
-                    break
-                await asyncio.sleep(0.1)
-            endpoint.expect(1)
-            assert await ask(client, -1), f"{name} gave a wrong answer to its first run"
-            endpoint.expect(runs)
-            cpu, began = cpu_seconds(server.pid), time.perf_counter()
-            right = sum(await asyncio.gather(*(ask(client, n) for n in range(runs))))
-            cpu, seconds = cpu_seconds(server.pid) - cpu, time.perf_counter() - began
+    options = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout(240)}
+    async with (
+        serving.process(*command, cwd=folder, env=environment, stderr=None) as server,
+        aiohttp.ClientSession(f"http://127.0.0.1:{port}", **options) as client,
+    ):
+        await serving.until_healthy(server, client)
+        endpoint.expect(1)
+        assert await ask(client, -1), f"{name} gave a wrong answer to its first run"
+        endpoint.expect(runs)
+        cpu, began = process_seconds(server.pid), time.perf_counter()
+        right = sum(await asyncio.gather(*(ask(client, n) for n in range(runs))))
+        cpu, seconds = process_seconds(server.pid) - cpu, time.perf_counter() - began
         status = await asyncio.to_thread(Path(f"/proc/{server.pid}/status").read_text)
-        megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-    finally:
-        with suppress(ProcessLookupError):
-            server.terminate()
-        await server.wait()
-    print(
-        f"{name}: {endpoint.most:,} runs at once, {runs - right} errors, peak {megabytes:.0f} MB, "
-        f"{right / cpu:.1f} runs a CPU-second, {seconds:.1f} s in all"
-    )
-    return right / cpu
+    megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return {
+        "Server": name,
+        "Runs at once": f"{endpoint.most:,}",
+        "Errors": f"{runs - right:,}",
+        "Peak MB": f"{megabytes:.0f}",
+        "Runs a CPU-second": report.number(right / cpu),
+        "Seconds in all": f"{seconds:.1f}",
+    }
 
 
 async def main(folder, runs, agno):
@@ -178,12 +165,13 @@ async def main(folder, runs, agno):
         request = client.post("/agents/shop/runs", data=body)
         return is_right(request, "RunContent", "content", "RunCompleted")
 
-    serve = [sys.executable, "-m", "journeyman", "serve", "--agent=ours:agent", "--port=PORT"]
-    ours = await measure("journeyman", serve, folder, endpoint, runs, ask_ours)
+    serve = [*serving.JOURNEYMAN, "serve", "--agent=ours:agent", "--port=PORT"]
+    rows = [await measure("Journeyman", serve, folder, endpoint, runs, ask_ours)]
     assert len(await journal.runs(status="finished", limit=None)) == runs + 1
     if agno:
-        theirs = await measure("agno", [agno, "theirs.py"], folder, endpoint, runs, ask_agno)
-        print(f"journeyman completes {ours / theirs:.1f} times the runs a CPU-second")
+        rows.append(await measure("agno", [agno, "theirs.py"], folder, endpoint, runs, ask_agno))
+        report.save("server", rows)
+    print(report.plain(rows))
     await site.cleanup()
 
 
