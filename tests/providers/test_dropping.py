@@ -88,9 +88,9 @@ async def test_the_first_message_lost_is_noticed_where_words_take_many_tokens(se
 
     server.default = gateway(wasteful)
     model = models.OpenAIChat("m", base_url=server.url)
-    await ask(model, talk(3)[:-1])
+    await ask(model, talk(3))
     with pytest.raises(ContextOverflow):
-        await ask(model, talk(4)[:-1])
+        await ask(model, [*talk(3), Assistant("Blue."), User("Why is that? " * 40)])
 
 
 async def test_one_prompt_that_was_cut_is_an_overflow(server):

@@ -35,7 +35,7 @@ class Dropping:
         self._model = model
         self.native: RemoteModel | None = None
         self._asked = False
-        self._last: tuple[list[int], int] = [], 0  # a request's parts by our count, and its own
+        self._counts: dict[int, tuple[int, int]] = {}  # the bytes and tokens of recent requests
         self._scale = 1.0  # this server's count for each of our `_fewest_tokens`
 
     async def checked(self, call: ModelCall, reply: Reply, size: int, decoder: object) -> Reply:
@@ -51,15 +51,24 @@ class Dropping:
             if call.listener:
                 call.listener.discard("Ollama may have dropped the start of the conversation.")
             return await self.native.complete(call)
-        if not (self._scale and read > _PLACEHOLDER):
+        if not (self._scale and read > _PLACEHOLDER and call.messages):
             return reply
-        fixed = _fewest_tokens(call.instructions) + sum(call.each_once(_in_tool, call.tools))
-        sizes, (before, counted) = [fixed, *call.each_once(_in_message, call.messages)], self._last
-        goes_on = sizes[: len(before)] == before
-        fewest = counted + sum(sizes[len(before) :]) if goes_on else sum(sizes)
-        if read < self._scale * fewest:
-            reply = await self._tested(call, reply, fewest)
-        self._last = sizes, read
+        messages, asked = call.messages, len(call.messages) - 1
+        while asked and not isinstance(messages[asked], Assistant):
+            asked -= 1
+        # The request that this one extends tells exactly what their common part counts.
+        before, counted = self._counts.get(_mark(call, asked), (0, 0))
+        if not 0 < before < size:
+            asked = before = counted = 0
+        is_usual = read - counted >= (size - before) / 5 and (before or size < 6 * _WINDOW)
+        if not is_usual:
+            fewest = counted or _fewest_tokens(call.instructions) + sum(map(_in_tool, call.tools))
+            fewest += sum(map(_in_message, messages[asked:]))
+            if read < self._scale * fewest:
+                reply = await self._tested(call, reply, fewest)
+        if len(self._counts) > 10_000:
+            self._counts.clear()
+        self._counts[_mark(call, len(messages))] = size, read
         return reply
 
     async def _tested(self, call: ModelCall, reply: Reply, fewest: int) -> Reply:
@@ -95,6 +104,12 @@ class Dropping:
             )
         self._scale = 0.95 * read / fewest if _PAD / 2 <= more < 2 * _PAD else 0
         return structs.replace(reply, usage=reply.usage + structs.replace(usage, requests=2))
+
+
+def _mark(call: ModelCall, count: int) -> int:
+    """Tells a request of the first `count` messages from others."""
+    first, last = call.messages[0], call.messages[count - 1]
+    return hash((call.instructions, len(call.tools), count, first.text, last.text))
 
 
 def _fewest_tokens(text: str | bytes) -> int:
