@@ -5,14 +5,14 @@ import re
 import socket
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from ipaddress import ip_address, ip_network
-from urllib.parse import urljoin
 
 import aiohttp
 from aiohttp import ClientResponse
 from yarl import URL
 
+from journeyman import documents
 from journeyman.errors import ToolError, UsageError, needs_extra
 from journeyman.threads import in_thread
 from journeyman.toolkit import ToolOptions
@@ -24,9 +24,6 @@ MAX_HTML_BYTES, MAX_TAGS, MAX_REDIRECTS = 5 << 20, 300_000, 10
 PAGE_CHARACTERS, KEPT, KEPT_SECONDS = 20_000, 8, 600
 _ACCEPT = "text/markdown, text/html;q=0.9, application/pdf;q=0.9, */*;q=0.5"
 _READABLE = re.compile(r"text/.*|.*(json|xml|yaml|javascript|pdf|octet-stream|download)")
-_LINK = re.compile(
-    r"""(?i)(<(a|img|base)\b[^<>]{0,2000}?\s(?:href|src)=)("[^"<]*"|'[^'<]*'|[^\s<>"']+)"""
-)
 
 
 class Web(Toolbox):
@@ -152,8 +149,6 @@ class Web(Toolbox):
 
 
 def _as_markdown(data: bytes, kind: str, charset: str | None, url: str) -> str:
-    from journeyman import documents
-
     try:
         if data.lstrip().startswith(b"%PDF-") or kind.endswith("pdf"):
             with needs_extra("tools"):
@@ -174,8 +169,6 @@ def _as_markdown(data: bytes, kind: str, charset: str | None, url: str) -> str:
 
 
 def _from_html(data: bytes, charset: str | None, url: str) -> str:
-    from journeyman import documents
-
     with needs_extra("tools"):
         import markdownify  # noqa: F401
         from bs4 import UnicodeDammit
@@ -185,23 +178,8 @@ def _from_html(data: bytes, charset: str | None, url: str) -> str:
     if b"\0" in data[:1000] and data[:2] not in (b"\xff\xfe", b"\xfe\xff"):
         raise ToolError("This is a binary file, not a page or a PDF.")
     stated = [charset] if charset else []
-    source = (
-        UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
-    )
-    room = 2 * MAX_HTML_BYTES
-
-    def absolute(link: re.Match[str]) -> str:
-        nonlocal url, room
-        if room < 0:  # a long base, repeated in every link, could make gigabytes
-            raise ToolError("The page has too many long links.")
-        with suppress(ValueError):
-            whole = urljoin(url, html.unescape(link[3].strip("\"'")).strip())
-            room -= len(whole)
-            url = whole[:2000] if link[2].lower() == "base" else url
-            return f'{link[1]}"{html.escape(whole)}"'
-        return link[0]
-
-    text = documents.html_markdown(_LINK.sub(absolute, source))
+    decoded = UnicodeDammit(data, stated, is_html=True, user_encodings=["utf-8"])
+    text = documents.html_markdown(source := decoded.unicode_markup or "", base=url)
     title = re.search(r"(?i)<title[^<>]{0,200}>([^<]*)", source)
     name = one_line(html.unescape(title[1])) if title else ""
     return f"Title: {name}\n\n{text}" if text and name not in text[:300] else text
