@@ -7,11 +7,11 @@ from journeyman.lazy import exports
 if TYPE_CHECKING:
     from journeyman.agent import Agent as Agent
     from journeyman.branches import parallel as parallel
+    from journeyman.brief import Guard as Guard
     from journeyman.context import Context as Context
     from journeyman.errors import JourneymanError as JourneymanError
     from journeyman.errors import ToolError as ToolError
     from journeyman.events import Pending as Pending
-    from journeyman.guard import Guard as Guard
     from journeyman.journal import Journal as Journal
     from journeyman.limits import Limits as Limits
     from journeyman.messages import Media as Media
@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 _MODULES = {
     "agent": ["Agent"],
     "branches": ["parallel"],
+    "brief": ["Guard"],
     "context": ["Context"],
     "errors": ["JourneymanError", "ToolError"],
     "events": ["Pending"],
-    "guard": ["Guard"],
     "journal": ["Journal"],
     "limits": ["Limits"],
     "messages": ["Media"],

@@ -11,9 +11,8 @@ from typing_extensions import TypeForm, TypeVar
 
 from journeyman import events as e
 from journeyman import secrets, steps
-from journeyman.brief import Brief, add_tools
+from journeyman.brief import Brief, Guard, add_tools
 from journeyman.context import Callback, Context, refuse_if_replayed
-from journeyman.guard import Guard
 from journeyman.history import History, Prompt, opening
 from journeyman.jobs import Job, drive
 from journeyman.journal import JournalTarget

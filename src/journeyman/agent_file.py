@@ -19,9 +19,9 @@ from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError
 from journeyman import guards, secrets, tools
 from journeyman.agent import Agent
 from journeyman.agent_schema import AgentFile, GuardEntry, ModelEntry, ToolEntry, ToolFacts
+from journeyman.brief import Guard
 from journeyman.context import Context
 from journeyman.errors import UsageError
-from journeyman.guard import Guard
 from journeyman.home import home
 from journeyman.messages import Json
 from journeyman.model import Model

@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from journeyman import tools
+from journeyman.brief import Side
 from journeyman.events import Effect
-from journeyman.guard import Side
 from journeyman.limits import Limits
 from journeyman.messages import Json
 from journeyman.model import Price, Settings

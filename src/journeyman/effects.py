@@ -20,7 +20,7 @@ from journeyman.messages import Call, Json, ToolResult
 from journeyman.model import Middleware, chain
 from journeyman.scope import NotYet, Scope, together
 from journeyman.secrets import scrub
-from journeyman.state import UNKNOWN, denial
+from journeyman.state import UNKNOWN, Attempt, denial, page
 from journeyman.steps import record_failures
 from journeyman.toolkit import Tool, ToolCall, render
 
@@ -92,6 +92,25 @@ class Runner:
         assert isinstance(attempt.finished, e.ToolFinished)
         return attempt.finished.result
 
+    async def read_result(self, call_id: str, start: int = 0, find: str = "") -> str:
+        """Read on in a result that was cut.
+
+        Args:
+            call_id: As the notice at the cut gives it.
+            start: The position of the first character.
+            find: Skip ahead to the line where this text next occurs.
+        """
+        state = self.scope.state
+        if (text := state.long_results.get(call_id)) is None:
+            raise ToolError(f"The results that were cut are: {', '.join(state.long_results)}.")
+        if not 0 <= start < len(text):
+            raise ToolError(f"start must be from 0 to {len(text) - 1}.")
+        if find:
+            if (found := text.find(find, start)) < 0:
+                raise ToolError(f"{find[:100]!r} does not occur after character {start}.")
+            start = max(text.rfind("\n", 0, found) + 1, found - 200)
+        return page(call_id, text, start, self.result_chars or len(text))
+
 
 class _Execution:
     """One call's way through the middleware to its tool."""
@@ -122,8 +141,10 @@ class _Execution:
 
     async def outcome(self) -> e.ToolFinished:
         call, began = self.call, time.perf_counter()
+        attempt = self._scope.state.attempts.get(call.id) or Attempt()
         try:
-            result = await self._from_person() or await self._through_middleware()
+            given = await self._from_person(attempt) if attempt.started or attempt.pending else None
+            result = given or await self._through_middleware()
         except Question as question:
             if self._early:
                 raise NotYet from None
@@ -166,12 +187,9 @@ class _Execution:
         text, media = render(value)
         return ToolResult(self.call.id, self.call.name, text, error, media=media)
 
-    async def _from_person(self) -> ToolResult | None:
+    async def _from_person(self, attempt: Attempt) -> ToolResult | None:
         """The result that a person gave in the tool's place, if one did."""
         scope, call, tool = self._scope, self.call, self._tool
-        attempt = scope.state.attempts.get(call.id)
-        if not attempt or not (attempt.started or attempt.pending):
-            return None
         answer, kind = attempt.answer, attempt.pending and attempt.pending.kind
         if kind == "question":
             answer = await scope.ask(call.id, "question", "", call.name, call.arguments)
@@ -234,12 +252,13 @@ class _Execution:
             scope.note(self._started)
             if tool.effect != "read" or tool.sends:
                 await scope.driver.flush()
-        self._ran, final = tool, ToolCall(tool, arguments, call.id, request.context)
-        is_write = tool.effect == "write"
+        if arguments is not request.arguments or request.id != call.id:
+            request = ToolCall(tool, arguments, call.id, request.context)
+        self._ran, is_write = tool, tool.effect == "write"
         self._written = _UNDER_WAY if is_write else None
         invoke = partial(tool.invoke, values, request.context)
         try:
-            value = await self._inner.enter(execute(scope, self._inner, final, invoke))
+            value = await self._inner.enter(execute(scope, self._inner, request, invoke))
         except (Exception, SystemExit) as error:
             self._written = error if is_write else None
             raise
@@ -267,6 +286,7 @@ class _Execution:
             ):
                 raise NotYet
             return arguments, values
-        if attempt and getattr(attempt.started, "arguments", None) == scrub(arguments):
+        before = attempt and attempt.started
+        if isinstance(before, e.ToolStarted) and before.arguments == scrub(arguments):
             return arguments, values  # it was let through before
         return await approved(scope, call.id, tool, arguments, values, tool.parse)

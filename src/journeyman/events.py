@@ -35,7 +35,7 @@ class Task(Data, frozen=True):
     status: TaskStatus = "waiting"
 
 
-class Event(Struct, kw_only=True, tag=True, omit_defaults=True, repr_omit_defaults=True):
+class Event(Struct, kw_only=True, tag=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """`scope` is empty for the run itself, and a path for a child agent or a workflow's step."""
 
     scope: str = ""

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import Field, create_model
 
 from journeyman.agent import Agent
+from journeyman.brief import Guard, Side
 from journeyman.context import active
 from journeyman.errors import UsageError
-from journeyman.guard import Guard, Side
 from journeyman.model import Model
 
 __all__ = ["Guard", "off_topic", "prompt_injection", "verdict"]

@@ -71,7 +71,9 @@ class Log:
                 self._settle(state, result.call_id).finished = event
                 arguments = getattr(attempt.started, "arguments", None)
                 self.taint.take_result(result, arguments, event.links)
-                state.add_results()
+                state.unended.discard(result.call_id)
+                if not state.unended:
+                    state.add_results()
             case e.StepFinished():
                 self._settle(state, event.call_id).finished = event
             case e.Briefed():

@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from journeyman import events as e
-from journeyman.brief import Brief
+from journeyman.brief import Brief, Guard
 from journeyman.compaction import Compactor
 from journeyman.effects import Runner
 from journeyman.errors import Blocked, ContextOverflow, InvalidOutput, Refused, UsageError
-from journeyman.guard import Guard
 from journeyman.messages import Assistant, ToolResult
 from journeyman.metering import Meter, in_time, take_step
 from journeyman.model import ModelCall, Reply, chain
 from journeyman.output import flaw
-from journeyman.paging import read_result
 from journeyman.scope import Scope, surround, together
 from journeyman.secrets import scrub
+from journeyman.toolkit import Tool
 from journeyman.turn import Turn
 
 if TYPE_CHECKING:
@@ -104,7 +103,7 @@ class _Loop:
 
     def offer_paging(self) -> None:
         if "read_result" not in self.tools:
-            tool = self.tools["read_result"] = read_result(self.runner)
+            tool = self.tools["read_result"] = Tool(self.runner.read_result, effect="read")
             self.call = replace(self.call, tools=[*self.call.tools, tool.spec])
 
     async def ask_within_window(self) -> None:

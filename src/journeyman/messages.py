@@ -11,8 +11,8 @@ Json: TypeAlias = dict[str, Any]
 Stop: TypeAlias = Literal["end", "length", "refusal"]
 
 
-class Data(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """An immutable value that the journal can store."""
+class Data(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """An immutable value that the journal can store. It has no cycles for the collector to seek."""
 
 
 class Media(Data, frozen=True):

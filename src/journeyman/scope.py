@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
@@ -38,8 +37,7 @@ class NotYet(BaseException):
     """A call that began before its reply was whole needs the journal, so it has to wait."""
 
 
-@dataclass(frozen=True, slots=True)
-class Lookup:
+class Lookup(msgspec.Struct, frozen=True):
     """What an agent may ask the world between its model calls and tool calls."""
 
     kind: LookupKind
@@ -47,8 +45,7 @@ class Lookup:
     scope: "Scope"
 
 
-@dataclass(slots=True, eq=False)
-class Scope:
+class Scope(msgspec.Struct, eq=False):
     driver: Driver
     deps: Any
     path: str = ""
@@ -61,11 +58,11 @@ class Scope:
     untrusted: str | None = None  # the source, if its tool handles a stranger's words
     replayed: bool = False  # its code runs again on each resume, as a workflow's does
     owner: "asyncio.Task[Any] | None" = None
-    seen: dict[str, int] = field(default_factory=dict)  # how often each step's name came up
+    seen: dict[str, int] = {}  # how often each step's name came up
     position: int = 0  # of the last step that was not a read
     used_pads: bool = False
     visited: int = 0  # how many steps came up
-    failures: list[tuple["Scope", e.StepFinished]] = field(default_factory=list)  # unrecorded
+    failures: list[tuple["Scope", e.StepFinished]] = []  # unrecorded
 
     @property
     def state(self) -> State:
@@ -114,17 +111,8 @@ class Scope:
         if self.path.count("/") >= MAX_DEPTH:
             too_deep = f"Agents, tools and steps are nested more than {MAX_DEPTH} deep."
             raise self.driver.abort(LimitExceeded(too_deep))
-        path = join(self.path, key)
-        return Scope(
-            self.driver,
-            self.deps,
-            path,
-            self.bounds,
-            self.approver,
-            self.model,
-            self.quiet,
-            self.early,
-        )
+        inherited = self.bounds, self.approver, self.model, self.quiet, self.early
+        return Scope(self.driver, self.deps, join(self.path, key), *inherited)
 
     async def enter(self, work: Awaitable[T]) -> T:
         """Await `work` in this scope, which then belongs to the running task."""
@@ -153,7 +141,7 @@ class Scope:
             raise NotYet
         event.scope = self.path
         event = self.driver.note(event)
-        if show:
+        if show and self.driver.feed:
             self.show(event)
         return event
 
@@ -163,9 +151,9 @@ class Scope:
 
     def pause_if_cut(self) -> None:
         """A write in here was cut short, perhaps by a time-out that the code caught."""
-        inside = f"{self.path}/" if self.path else ""
-        if any(f"{path}/".startswith(inside) for path in self.driver.cut):
-            raise Paused
+        for path in self.driver.cut:
+            if not self.path or f"{path}/".startswith(f"{self.path}/"):
+                raise Paused
 
     async def record(self, event: e.Recorded) -> None:
         self.note(event)

@@ -1,8 +1,8 @@
 """What the events of one scope add up to, such as the messages that its model sees."""
 
 import re
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from journeyman import events as e
@@ -13,11 +13,10 @@ NOT_RUN = "Not run: the run ended before this call began."
 UNKNOWN = "The call began, but its outcome is unknown: it may have taken effect. Do not repeat it."
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct, gc=False):
     """How far one tool call or step has come."""
 
-    position: int
+    position: int = 0
     started: e.ToolStarted | e.StepStarted | None = None
     pending: e.Pending | None = None
     answer: e.Answered | None = None
@@ -29,31 +28,31 @@ class Attempt:
         return bool(self.started and self.started.effect == "write" and not self.finished)
 
 
-@dataclass(slots=True)
-class State:
+class State(Struct):
     """One scope: an agent's conversation, or the steps of a workflow's branch."""
 
-    messages: list[Message] = field(default_factory=list)
-    call_ids: set[str] = field(default_factory=set)
-    long_results: dict[str, str] = field(default_factory=dict)
-    turns: list[int] = field(default_factory=list)  # where each prompt is in the messages
+    messages: list[Message] = []
+    call_ids: set[str] = set()
+    long_results: dict[str, str] = {}
+    turns: list[int] = []  # where each prompt is in the messages
     summarised: int = 0  # how many messages at the start stand for dropped ones
     counted: tuple[int, int] = (0, 0)  # a number of messages, and a provider's count of tokens
-    windows: dict[str, int] = field(default_factory=dict)
-    reminded: dict[str, str] = field(default_factory=dict)
+    windows: dict[str, int] = {}
+    reminded: dict[str, str] = {}
     agent: str | None = None  # who was handed the conversation
     # The rest is about the current run. Usage and money include the scopes below.
-    attempts: dict[str, Attempt] = field(default_factory=dict)
+    attempts: dict[str, Attempt] = {}
     prompted: e.Prompted | None = None
     opened_at: int | None = None  # where its messages begin, until a call follows them
     replies: int = 0
-    open: dict[str, Call] = field(default_factory=dict)  # the last reply's calls, until all end
+    open: dict[str, Call] = {}  # the last reply's calls, until all end
+    unended: set[str] = set()  # the ids among those that have no result yet
     answer: e.ModelReplied | None = None  # a last reply that left no call open
-    wrote: set[str] = field(default_factory=set)  # the names of the writes that began
+    wrote: set[str] = set()  # the names of the writes that began
     steps: int = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = Usage()
     usd: float = 0.0
-    budget: Attempt = field(default_factory=lambda: Attempt(0))  # its request for more money
+    budget: Attempt = field(default_factory=Attempt)  # its request for more money
     allowances: int = 1  # how many times `Limits.usd` may be spent
 
     def attempt(self, call_id: str) -> Attempt:
@@ -80,7 +79,8 @@ class State:
             self.messages.append(message)
             self.opened_at = None if message.calls else self.opened_at
             self.open = {call.id: call for call in message.calls}
-            self.call_ids.update(self.open)
+            self.unended = set(self.open)
+            self.call_ids |= self.unended
         self.answer = None if self.open else event
 
     def on_rejected(self, event: e.AnswerRejected) -> None:
@@ -90,10 +90,8 @@ class State:
             self.messages.pop()
         self.answer = None
 
-    def add_results(self, force: bool = False) -> None:
+    def add_results(self) -> None:
         """Results join the history together, in the order of their calls."""
-        if not force and not all(self.attempt(id).finished for id in self.open):
-            return
         for id, call in self.open.items():
             attempt = self.attempt(id)
             if isinstance(attempt.finished, e.ToolFinished):
@@ -103,7 +101,7 @@ class State:
                 denied = attempt.answer and attempt.answer.decision == "deny"
                 text = denial(attempt.answer) if denied and attempt.answer else NOT_RUN
                 self.messages.append(ToolResult(id, call.name, UNKNOWN if began else text, True))
-        self.open = {}
+        self.open, self.unended = {}, set()
 
     def _shown(self, event: e.ToolFinished) -> ToolResult:
         result = event.result
@@ -158,14 +156,14 @@ class State:
 
     def end_run(self, finished: bool) -> None:
         """Leave a history that any provider accepts, with nothing in it that went unchecked."""
-        self.add_results(force=True)
+        self.add_results()
         if not finished:
             self.on_rejected(e.AnswerRejected("", withdrawn=True))
             if self.opened_at is not None:  # it was never answered, and no tool ran
                 del self.messages[self.opened_at :]
                 self.turns = [at for at in self.turns if at < self.opened_at]
                 self.counted, self.reminded = (0, 0), {}
-        self.budget = Attempt(0)
+        self.budget = Attempt()
         self.attempts, self.prompted, self.answer, self.opened_at = {}, None, None, None
         self.replies, self.steps, self.usage, self.usd, self.allowances = 0, 0, Usage(), 0.0, 1
 

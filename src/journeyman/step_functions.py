@@ -11,11 +11,11 @@ from journeyman import gates, steps
 from journeyman.context import Context, settled
 from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Json
+from journeyman.schema import RESULT
 from journeyman.scope import Scope, active
 from journeyman.secrets import scrub
 from journeyman.threads import in_thread
 from journeyman.toolkit import Tool, ToolCall, ToolOptions
-from journeyman.typed import RESULT, Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,8 +25,7 @@ class Step(Generic[P, R]):
     """A function whose result is recorded. `step` makes one."""
 
     def __init__(self, tool: Tool) -> None:
-        self._tool, self.name = tool, tool.name
-        self._signature = Signature(tool.function, tool.name)
+        self._tool, self.name, self._signature = tool, tool.name, tool.signature
         functools.update_wrapper(self, tool.function, updated=())
 
     def __get__(self, instance: object, owner: type | None = None) -> "Step[..., R]":

@@ -11,11 +11,11 @@ from typing import Any, Generic, Protocol, TypedDict, Unpack, overload, runtime_
 import pydantic_core
 from typing_extensions import ParamSpec, TypeVar
 
-from journeyman.context import Context, is_context, refuse_if_replayed, settled
+from journeyman.context import Context, refuse_if_replayed, settled
 from journeyman.errors import UsageError
 from journeyman.events import Effect
 from journeyman.messages import Data, Json, Media
-from journeyman.schema import Parameters, checker, first_line, type_hints
+from journeyman.schema import Parameters, Signature, checker, first_line
 from journeyman.threads import in_thread
 
 P = ParamSpec("P", default=...)
@@ -90,7 +90,7 @@ class Tool(Generic[P, R]):
             raise UsageError(f"A tool must be a function, not {type(self.function).__name__}.")
         named = getattr(self.function, "func", self.function)
         self.name = self.name or getattr(named, "__name__", type(named).__name__)
-        self.__doc__ = named.__doc__
+        self.__doc__, self.signature = named.__doc__, Signature(self.function, self.name)
         self._is_async = any(map(inspect.iscoroutinefunction, (named, type(named).__call__)))
         if not _PORTABLE_NAME.fullmatch(self.name):
             raise UsageError(
@@ -120,15 +120,11 @@ class Tool(Generic[P, R]):
         """Built at first use, so that hints may name types that are defined after the tool."""
         try:
             if self.schema is None:
-                found = Parameters(self.function)
+                found = Parameters(self.signature)
                 self.parse: Callable[[Json], Json] = found.parse
-                self._positional = found.positional
                 spec = ToolSpec(self.name, self.description or found.description, found.schema)
             else:
                 self.parse = checker(self.schema)
-                first = next(iter(inspect.signature(self.function).parameters.values()), None)
-                is_positional = first and first.kind is first.POSITIONAL_ONLY
-                self._positional = self._injected[:1] if is_positional else []
                 description = self.description or inspect.getdoc(self.function) or ""
                 spec = ToolSpec(self.name, description, {"type": "object", **self.schema})
         except Exception as error:
@@ -137,13 +133,8 @@ class Tool(Generic[P, R]):
         self.check_names(spec.schema.get("properties", ()))
         return spec
 
-    @cached_property
-    def _injected(self) -> list[str]:
-        hints = type_hints(self.function)
-        return [name for name, hint in hints.items() if is_context(hint) and name != "return"]
-
     def check_names(self, parameters: Collection[str]) -> None:
-        known = [*parameters, *self._injected]
+        known = [*parameters, *self.signature.injected]
         for name in [*self._approval_parameters(known), self.sends]:
             if isinstance(name, str) and name not in (*known, "ctx"):
                 raise UsageError(
@@ -162,18 +153,17 @@ class Tool(Generic[P, R]):
     async def wants_approval(self, values: Json, context: Context) -> bool:
         if not callable(self.approval):
             return bool(self.approval)
-        given = {**values, **dict.fromkeys(self._injected, context)}
+        given = {**values, **dict.fromkeys(self.signature.injected, context)}
         wanted = self._approval_parameters(given)
         chosen = {name: given.get(name, context if name == "ctx" else None) for name in wanted}
         return bool(await settled(self.approval(**chosen)))
 
     async def invoke(self, values: Json, context: Context) -> Any:
         """Call the function with parsed arguments, in a thread if it blocks."""
-        first = []
-        if self._injected or self._positional:
-            values = dict(values)
-            first = [context if n in self._injected else values.pop(n) for n in self._positional]
-            values |= {name: context for name in self._injected if name not in self._positional}
+        signature, first = self.signature, []
+        if signature.injected or signature.positional:
+            values = {**values, **dict.fromkeys(signature.injected, context)}
+            first = [values.pop(name) for name in signature.positional]
         function: Callable[..., Any] = self.function
         if self._is_async:
             return await function(*first, **values)

@@ -16,11 +16,11 @@ from journeyman.messages import Json
 from journeyman.metering import in_time
 from journeyman.run import Run
 from journeyman.runnable import Runnable
+from journeyman.schema import RESULT, Signature
 from journeyman.scope import Scope, active
 from journeyman.secrets import scrub
 from journeyman.stream import Stream
 from journeyman.threads import block_on
-from journeyman.typed import RESULT, Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")

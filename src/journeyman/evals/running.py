@@ -25,12 +25,12 @@ from journeyman.journal import Journal, new_id
 from journeyman.memory import Memory
 from journeyman.model import Model, Next
 from journeyman.run import Run
+from journeyman.schema import RESULT
 from journeyman.scope import Lookup, active, intercept
 from journeyman.secrets import scrub
 from journeyman.threads import block_on, in_thread
 from journeyman.timeline import total, working_seconds
 from journeyman.toolkit import Tool, ToolCall
-from journeyman.typed import RESULT, Signature
 from journeyman.workflows import Workflow
 
 Subject: TypeAlias = Agent[Any, Any] | Workflow[Any, Any]
@@ -247,7 +247,7 @@ class _Trial:
             return case.tool_results.get(tool.name, _DONE)
         for value in [case.tool_results[tool.name]] if given else [_DONE, None]:
             with suppress(ValueError):
-                return Signature(tool.function, tool.name).load(RESULT, value)
+                return tool.signature.load(RESULT, value)
         raise scope.driver.abort(
             UsageError(
                 f"The step {tool.name} is not executed, and needs a result of its declared type. "

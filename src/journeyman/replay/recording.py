@@ -16,9 +16,9 @@ from journeyman.journal import Journal
 from journeyman.log import Log, join
 from journeyman.model import ModelCall, Next, Reply
 from journeyman.run import Run
+from journeyman.schema import RESULT
 from journeyman.scope import Lookup, Scope, active
 from journeyman.toolkit import Tool, ToolCall
-from journeyman.typed import RESULT, Signature
 
 
 class Recording:
@@ -144,7 +144,7 @@ class Recording:
             return copy.copy(event)
         if event and event.error is None:
             with suppress(ValueError):
-                return Signature(call.tool.function, call.tool.name).load(RESULT, event.result)
+                return call.tool.signature.load(RESULT, event.result)
             return event.result
         if not event and self._log.status == "paused":
             for asked in self._log.waiting.values():
