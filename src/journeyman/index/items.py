@@ -12,7 +12,7 @@ Where: TypeAlias = Mapping[str, Any]
 
 {"team": "sales", "year": {">=": 2024}, "kind": ["faq", "policy"], "source": {"prefix": "hr/"}}
 """
-Condition: TypeAlias = tuple[str, str, Sequence[str | int | float]]  # a key, an operator, values
+Condition: TypeAlias = tuple[str, str, str, list[tuple[Any, Any]]]  # see `_condition`
 _OPERATORS = ("<", "<=", ">", ">=", "prefix")
 
 
@@ -55,17 +55,26 @@ class Hit:
 def conditions(where: Where | None) -> list[Condition]:
     if not isinstance(where, Mapping | None):
         raise UsageError("A filter is a dict, such as {'team': 'sales'}.")
-    found: list[Condition] = []
+    found = []
     for key, wanted in (where or {}).items():
         if not isinstance(wanted, Mapping):
             is_many = isinstance(wanted, list | tuple | set | frozenset)
-            found.append((key, "in", list(wanted) if is_many else [wanted]))
+            found.append(_condition(key, "=", list(wanted) if is_many else [wanted]))
         elif wanted and all(operator in _OPERATORS for operator in wanted):
-            found += [(key, operator, [value]) for operator, value in wanted.items()]
+            found += [_condition(key, operator, [value]) for operator, value in wanted.items()]
         else:
             raise UsageError(f"The filter on {key!r} may use only {', '.join(_OPERATORS)}.")
-    for key, operator, values in found:
-        kinds = str if operator == "prefix" else str | int | float
-        if wrong := [value for value in values if not isinstance(value, kinds)]:
-            raise UsageError(f"The filter on {key!r} cannot compare with {wrong[0]!r}.")
     return found
+
+
+def _condition(key: str, operator: str, values: list[Any]) -> Condition:
+    """The key, two comparisons, and the pairs of values for which both may hold."""
+    kinds = str if operator == "prefix" else str | int | float
+    if wrong := [value for value in values if not isinstance(value, kinds)]:
+        raise UsageError(f"The filter on {key!r} cannot compare with {wrong[0]!r}.")
+    if operator == "=":
+        return key, "=", "=", [(value, value) for value in values]
+    if operator == "prefix":
+        return key, ">=", "<", [(values[0], f"{values[0]}\U0010ffff")]
+    # Numbers sort before all text, and a comparison keeps to its own kind.
+    return key, operator, ">=" if isinstance(values[0], str) else "<", [(values[0], "")]

@@ -67,6 +67,7 @@ class PostgresStorage:
         self._database.close()
 
     def label(self, value: str | float) -> tuple[str, float]:
+        """Every number sorts before any text, as in SQLite."""
         return (f"t{value}", 0) if isinstance(value, str) else ("", value + 0)  # True is 1
 
     def vector(self, data: bytes) -> str:

@@ -52,6 +52,8 @@ class _InMemory:
 
 
 class SQLiteStorage:
+    """A vector is float32, of length one. A read sees one moment."""
+
     label_mark = "?"
 
     def __init__(self, path: Path | None) -> None:
@@ -86,6 +88,7 @@ class SQLiteStorage:
     vector = label
 
     def post(self, db: Connection, old: Mapping[int, str], new: Mapping[int, str]) -> None:
+        """Take the words of some keys out of the full-text index, and put others in."""
         sql = "INSERT INTO postings (postings, rowid, terms) VALUES ('delete', ?, ?)"
         db.executemany(sql, old.items())
         db.executemany("INSERT INTO postings (rowid, terms) VALUES (?, ?)", new.items())
@@ -97,6 +100,7 @@ class SQLiteStorage:
     def by_keywords(
         self, part: Partition, words: dict[str, int], all: bool, among: set[int] | None, most: int
     ) -> set[int]:
+        """The best items with any of these words, or `all`. Each comes with its frequency."""
         test, given = ("", []) if among is None else (f"AND +rowid IN {EACH}", [listed(among)])
         sql = f"""SELECT key FROM (SELECT rowid AS key, bm25(postings) AS score FROM postings
             WHERE postings MATCH ? {test} LIMIT {SCORED}) ORDER BY score LIMIT ?"""

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -14,6 +14,11 @@ from journeyman.index.items import Condition, Item, Source
 from journeyman.index.words import terms
 from journeyman.secrets import scrub
 
+if TYPE_CHECKING:
+    from journeyman.index.postgres import PostgresStorage
+    from journeyman.index.sqlite import SQLiteStorage
+
+Storage: TypeAlias = "SQLiteStorage | PostgresStorage"  # all in which the databases differ
 T = TypeVar("T")
 EACH = "(SELECT value FROM json_each(?))"
 SCORED = 8000  # how many keyword matches one statement scores
@@ -47,42 +52,6 @@ class Row(NamedTuple):
     metadata: str
     title: str
     terms: str = ""
-
-
-class Storage(Protocol):
-    """All in which the databases differ. A vector is float32, of length one."""
-
-    label_mark: str  # the placeholder for what `label` gives
-
-    def read(self, work: Callable[[Any], T]) -> Awaitable[T]:
-        """Do `work` on a connection that sees one moment."""
-
-    def write(self, work: Callable[[Any], T], partition: str) -> Awaitable[T]: ...
-
-    async def scrub(self) -> None: ...
-
-    def close(self) -> None: ...
-
-    def label(self, value: str | float) -> object:
-        """In a form that sorts every number before any text."""
-
-    def vector(self, data: bytes) -> object: ...
-
-    def post(self, db: Any, old: Mapping[int, str], new: Mapping[int, str]) -> None:
-        """Take the words of these keys out of the full-text index, and put those in."""
-
-    def frequencies(self, db: Any, words: Sequence[str]) -> dict[str, int]:
-        """How many items have each word that any has."""
-
-    def by_keywords(
-        self, part: "Partition", words: dict[str, int], all: bool, among: set[int] | None, most: int
-    ) -> set[int]:
-        """The best items with any of these words, or `all`. Each comes with its frequency."""
-
-    def nearest(
-        self, part: "Partition", vector: bytes, most: int, among: set[int] | None, also: set[int]
-    ) -> dict[int, float]:
-        """The similarity of the `most` nearest items, and of those in `also`."""
 
 
 @dataclass(slots=True)
@@ -124,20 +93,11 @@ class Partition:
     def matching(self, where: Sequence[Condition]) -> set[int] | None:
         """The keys of the items that meet every condition, or `None` if there is no condition."""
         found, mark = [], self.storage.label_mark
-        for name, operator, values in where:
-            first, second, limit = operator, "<", ""  # a comparison keeps to numbers, or to text
-            if operator == "in":
-                first, second = "=", "="
-            elif operator == "prefix":
-                first, limit = ">=", f"{values[0]}\U0010ffff"
-            elif isinstance(values[0], str):
-                second = ">="
+        for name, first, second, bounds in where:
             sql = f"""SELECT item FROM labels WHERE part = ? AND name = ?
                 AND value {first} {mark} AND value {second} {mark}"""
-            found.append(keys := set[int]())
-            for value in values:
-                bounds = map(self._label, [value, value if operator == "in" else limit])
-                keys.update(key for (key,) in self.execute(sql, _short(name), *bounds))
+            each = (self.execute(sql, _short(name), *map(self._label, pair)) for pair in bounds)
+            found.append({key for rows in each for (key,) in rows})
         return set.intersection(*found) if found else None
 
     def select(self, keys: Collection[int] | None, limit: int) -> list[tuple[int, str, Item]]:
