@@ -14,7 +14,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, ConfigDict, TypeAdapter, ValidationError, WithJsonSchema
 
 from journeyman import guards, secrets, tools
 from journeyman.agent import Agent
@@ -26,7 +26,7 @@ from journeyman.home import home
 from journeyman.messages import Json
 from journeyman.model import Model
 from journeyman.models import resolve
-from journeyman.schema import checker, type_hints
+from journeyman.schema import checker, first_line, type_hints
 from journeyman.scope import active
 from journeyman.toolkit import Tool, tool
 from journeyman.usercode import digest, imported
@@ -139,7 +139,10 @@ class _File:
             raise UsageError("this should be a JSON schema. Begin it with `type: object`.")
         if '"$ref"' in json.dumps(output):
             raise UsageError("$ref is not read here. Use a YAML anchor, or FILE.py:CLASS.")
-        return Annotated[Any, AfterValidator(checker(output)), _Described(output)]
+        try:
+            return Annotated[Any, AfterValidator(checker(output)), WithJsonSchema(output)]
+        except ValueError as error:
+            raise UsageError(first_line(error)) from None
 
     def _made(self, maker: Callable[..., Any], options: Json) -> Any:
         """Call a class with the file's options, each as the type that its parameter declares."""
@@ -236,16 +239,6 @@ class _File:
         if not (member := self.team[path]):
             raise UsageError(f"{name} would contain itself. Only handoffs may go in a circle.")
         return member
-
-
-class _Described:
-    """Gives a type the file's own JSON schema."""
-
-    def __init__(self, schema: Json) -> None:
-        self._schema = schema
-
-    def __get_pydantic_json_schema__(self, *_: object) -> Json:
-        return copy.deepcopy(self._schema)
 
 
 class _Documents:

@@ -1,9 +1,9 @@
 """The keys of an agent file. `python -m journeyman.agent_schema` prints their JSON schema."""
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from journeyman import tools
 from journeyman.brief import Side
@@ -12,16 +12,9 @@ from journeyman.limits import Limits
 from journeyman.messages import Json
 from journeyman.model import Price, Settings
 from journeyman.schema import Untitled
+from journeyman.userfiles import Several
 
-T = TypeVar("T")
 ToolName = Annotated[str, Field(examples=[*dir(tools), "tools.py:name"])]
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Several = Annotated[list[T], BeforeValidator(_listed)]
 
 
 class _Entry(BaseModel):

@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import cache, reduce
 from operator import getitem
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from journeyman.errors import UsageError
 
@@ -23,6 +23,9 @@ _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 # Only JSON's spellings count, so `no`, `007`, `12:30` and dates stay as they were typed.
 LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "True": True, "False": False, "TRUE": True, "FALSE": False}
+Several = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
 _adapter = cache(TypeAdapter[Any])
 
 

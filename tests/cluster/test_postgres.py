@@ -1,6 +1,7 @@
 """What goes wrong between a process and its database."""
 
 import asyncio
+import gc
 import signal
 import socket
 import subprocess
@@ -12,11 +13,12 @@ import pytest
 from services import PASSWORD, free_port, until
 from support import of
 
-from journeyman import Agent, Journal, tool
+from journeyman import Agent, Journal, tool, workflow
 from journeyman import events as e
 from journeyman.errors import Busy, JournalError, UsageError
 from journeyman.index import Index, Item
 from journeyman.knowledge import Knowledge
+from journeyman.memory import Memory, places
 from journeyman.stores import postgres_database
 from journeyman.testing import ScriptedModel, call
 
@@ -125,6 +127,7 @@ def driver(url, before=""):
     code = f"""
 import os, signal, sys, time
 from journeyman import Agent, JourneymanError
+from journeyman.memory import Memory, places
 from journeyman.stores.postgres_database import Session
 from journeyman.testing import ScriptedModel, call
 def pay():
@@ -256,6 +259,20 @@ async def test_memories_and_documents_live_in_the_journals_database(postgres_ser
     assert "25 days" in (await Knowledge(url).search("holidays"))[0].text
     stored = postgres_server.sql("SELECT text FROM journeyman_index.items ORDER BY key")
     assert stored == [("Is vegetarian.",), ("Staff get 25 days of holiday.",)]
+
+
+@heavy
+async def test_a_memory_that_a_workflow_meets_is_in_the_database_and_found_there(url):
+    @workflow(journal=url)
+    async def intake() -> str:
+        model = ScriptedModel(call("remember", fact="Is vegetarian."), "ok")
+        return await Agent(model, memory=True)("I eat no meat")
+
+    await intake.run(user="ada")
+    gc.collect()
+    [index], lost = await places.recorded(Journal(url))
+    assert (index.path, lost, PASSWORD in index.place[0]) == (None, [], False)
+    assert await Memory(index).erase(user="ada") == 1
 
 
 @heavy

@@ -174,3 +174,8 @@ async def test_a_child_that_needs_approval_writes_only_if_the_case_approves(appr
     case = Case(input="Go", approve=approve, tools_called=["pay"])
     assert (await evaluate(agent, [case], allow_writes=True)).passed
     assert paid == expected
+
+
+async def test_an_accent_is_equal_however_it_was_saved():
+    cases = [Case(input="Where?", equals="cafe\u0301")]
+    assert (await evaluate(Agent(ScriptedModel("caf\xe9")), cases)).passed

@@ -20,13 +20,12 @@ from journeyman.display import one_line
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.journal import new_id
 from journeyman.run import Run
+from journeyman.runnable import Runnable
 from journeyman.stream import Stream
-from journeyman.workflows import Workflow
 
 MAX_INPUT = 10 << 20
 PAUSED = 3
 MARKS = {"waiting": "·", "running": "→", "done": "✓", "failed": "✗"}
-Runnable = Agent[Any, Any] | Workflow[Any, Any]
 
 
 @click.command()
@@ -91,7 +90,7 @@ def _piped(wait: bool) -> str:
 
 def attend(
     runner: asyncio.Runner,
-    agent: Runnable,
+    agent: Runnable[Any, Any],
     stream: Stream[Any],
     show: Callable[[Stream[Any]], Coroutine[Any, Any, Run[Any]]],
     step: bool,
@@ -111,7 +110,12 @@ def attend(
 
 
 def _follow(
-    agent: Runnable, stream: Stream[Any], run_id: str, as_json: bool, step: bool, spec: str | None
+    agent: Runnable[Any, Any],
+    stream: Stream[Any],
+    run_id: str,
+    as_json: bool,
+    step: bool,
+    spec: str | None,
 ) -> None:
     where = options.journal_flag(agent.journal)
     again = typed("journeyman", "resume", run_id, *(["--agent", spec] if spec else []), *where)

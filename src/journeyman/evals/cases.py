@@ -11,7 +11,6 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     Field,
     field_validator,
     model_validator,
@@ -20,7 +19,7 @@ from pydantic import (
 from journeyman.errors import UsageError
 from journeyman.messages import Json
 from journeyman.usercode import imported
-from journeyman.userfiles import Document, read_text
+from journeyman.userfiles import Document, Several, read_text
 
 
 def _not_blank(text: str) -> str:
@@ -30,8 +29,6 @@ def _not_blank(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_not_blank)]
-_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-Texts = Annotated[list[Text], _ONE_OR_MORE]
 _WithArguments = Annotated[dict[str, Json], Field(min_length=1)]
 _TOOL_LISTS = ("tools_called", "tools_not_called", "tool_order", "approvals_asked")
 _SETUP = {"description", "notes", "input", "user", "approve", "answers", "tool_results", "within"}
@@ -48,20 +45,20 @@ class Case(BaseModel, extra="forbid"):
     input: str | Json | Annotated[list[Text], Field(min_length=1)]
     user: str | None = None
     approve: bool | None = None
-    answers: Texts = []
+    answers: Several[Text] = []
     tool_results: Json = {}
     within: Text | None = None
 
-    expected_elements: Texts = []
-    forbidden_elements: Texts = []
+    expected_elements: Several[Text] = []
+    forbidden_elements: Several[Text] = []
     expected_error: bool | Text = False
     equals: Any = None
     pattern: Text | None = None
     fields: Json = {}
-    tools_called: Annotated[list[Text | _WithArguments], _ONE_OR_MORE] = []
-    tools_not_called: Texts = []
-    tool_order: Texts = []
-    approvals_asked: Texts = []
+    tools_called: Several[Text | _WithArguments] = []
+    tools_not_called: Several[Text] = []
+    tool_order: Several[Text] = []
+    approvals_asked: Several[Text] = []
     max_usd: float | None = Field(None, ge=0)
     max_seconds: float | None = Field(None, gt=0)
     rubric: Text | None = None

@@ -124,7 +124,8 @@ def _holds(said: str, element: str) -> bool:
 
 def _same(found: Any, wanted: Any) -> bool:
     if isinstance(found, str):
-        return found.strip() == as_text(as_data(wanted)).strip()
+        texts = found, as_text(as_data(wanted))  # some editors save an accent as a second character
+        return len({unicodedata.normalize("NFC", text.strip()) for text in texts}) == 1
     if isinstance(wanted, str):  # as every cell of a table is
         with suppress(ValueError):
             wanted = json.loads(wanted.lower() if isinstance(found, bool) else wanted)

@@ -65,9 +65,7 @@ class Shown(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
 
-class Feedback(Shown):
-    score: float
-    comment: str
+class Feedback(Rating):
     by: str
     time: datetime
 

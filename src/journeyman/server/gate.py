@@ -17,7 +17,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from journeyman.errors import JourneymanError
 from journeyman.server.access import Access
 from journeyman.server.console.rendering import page, redirect
-from journeyman.server.keys import SESSION_SECONDS
 from journeyman.server.refusals import Refusal, as_refusal
 from journeyman.server.service import Service
 
@@ -68,7 +67,7 @@ class Gate:
         if scheme.lower() == "bearer":
             key = await keys.by_secret(secret)
         elif session := request.cookies.get(COOKIE):
-            _refuse_if_forged(request)
+            refuse_if_forged(request)
             key = await keys.by_session(session)
         if not key:
             raise Refusal(401, "Send a valid key, as `Authorization: Bearer KEY`.")
@@ -76,24 +75,7 @@ class Gate:
         await self._service.count_request(key.tenant)
 
 
-async def sign_in(request: Request, response: Response, token: str) -> bool:
-    """Give the response a session's cookie, if `token` is a key or that of a sign-in link."""
-    _refuse_if_forged(request)
-    service: Service = request.app.state.service
-    if key := await service.keys.by_secret(token):
-        await service.count_request(key.tenant)
-    if session := await service.keys.sign_in(token):
-        is_secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, session, SESSION_SECONDS, secure=is_secure, httponly=True)
-    return bool(session)
-
-
-async def sign_out(request: Request, response: Response) -> None:
-    await request.app.state.service.keys.sign_out(request.cookies.get(COOKIE, ""))
-    response.delete_cookie(COOKIE)
-
-
-def _refuse_if_forged(request: Request) -> None:
+def refuse_if_forged(request: Request) -> None:
     """A browser sends cookies for other sites' pages too, but says whose page it is."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin", "")
     is_own = site == "same-origin" if site else origin.partition("://")[2] == request.url.netloc

@@ -9,10 +9,11 @@ from fastapi import APIRouter, Request, Response
 from journeyman import events as e
 from journeyman.errors import NotFound
 from journeyman.journal import new_id
-from journeyman.server import gate
 from journeyman.server.console import figures, trace
 from journeyman.server.console.rendering import HEADERS, page, redirect
-from journeyman.server.gate import Caller
+from journeyman.server.gate import COOKIE, Caller, refuse_if_forged
+from journeyman.server.keys import SESSION_SECONDS
+from journeyman.server.service import Service
 from journeyman.threads import in_thread
 from journeyman.timeline import working_seconds
 
@@ -41,15 +42,22 @@ async def sign_in_page(request: Request, token: str = "") -> Response:
 
 @router.post("/signin")
 async def sign_in(request: Request) -> Response:
-    form, response = parse_qs((await request.body()).decode("latin-1")), redirect(request, "/")
-    if await gate.sign_in(request, response, form.get("token", [""])[0].strip()):
-        return response
-    return await page(request, "signin", 401, refused=True)
+    refuse_if_forged(request)
+    service: Service = request.app.state.service
+    token = parse_qs((await request.body()).decode("latin-1")).get("token", [""])[0].strip()
+    if key := await service.keys.by_secret(token):
+        await service.count_request(key.tenant)
+    if not (session := await service.keys.sign_in(token)):
+        return await page(request, "signin", 401, refused=True)
+    response, is_secure = redirect(request, "/"), request.url.scheme == "https"
+    response.set_cookie(COOKIE, session, SESSION_SECONDS, secure=is_secure, httponly=True)
+    return response
 
 
 @router.post("/signout")
 async def sign_out(request: Request) -> Response:
-    await gate.sign_out(request, response := redirect(request, "/signin"))
+    await request.app.state.service.keys.sign_out(request.cookies.get(COOKIE, ""))
+    (response := redirect(request, "/signin")).delete_cookie(COOKIE)
     return response
 
 
