@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from journeyman import events as e
 from journeyman.errors import Cancelled, JourneymanError
@@ -18,10 +18,12 @@ from journeyman.secrets import scrub
 from journeyman.stores.memory import MemoryStore
 from journeyman.stream import Feed
 
+R = TypeVar("R", bound=e.Recorded)
 POLL_SECONDS = 1.0
 _HAPPENED = (  # what stays true even if the run was cancelled meanwhile
     e.ModelReplied | e.ToolFinished | e.StepFinished | e.Charged | e.Tainted | e.ScratchpadSaved
 )
+_latest = 0.0
 logger = logging.getLogger("journeyman")
 observers: list[Callable[[e.Recorded], None]] = []
 """Each is called with every event that a driver in this process records or learns of."""
@@ -136,6 +138,17 @@ class Driver:
             self._released |= bool(last)
             return last and observed(self.log.apply(last))
 
+    async def answer(self, event: e.Answered) -> None:
+        """Record an answer, unless another's answer or a cancellation comes first."""
+        event = stamped(event, self.run_id)
+        async with self._saving:
+            while event.pending_id in self.log.waiting:
+                missed = await self._store.append(
+                    self._name, [event], after=self._length, epoch=self._epoch
+                )
+                for one in missed or [event]:
+                    self._learn(one)
+
     def _learn(self, event: e.Recorded) -> None:
         self._length += 1
         mine = self._unsaved[0] if self._unsaved else None
@@ -183,8 +196,12 @@ class Driver:
         return run
 
 
-def stamped(event: e.Recorded, run_id: str) -> e.Recorded:
-    event.run, event.time = event.run or run_id, time.time()
+def stamped(event: R, run_id: str) -> R:
+    global _latest
+    now = time.time()
+    # Runs are listed by time, and the clock of Windows stands still for 16 ms.
+    _latest = _latest + 1e-6 if 0 <= _latest - now < 0.02 else now
+    event.run, event.time = event.run or run_id, _latest
     return scrub(event)
 
 

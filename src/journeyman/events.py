@@ -3,12 +3,14 @@
 `Recorded` events go to the journal, and all else is a view of them. The others only stream.
 """
 
-from typing import Any, Literal, TypeAlias, Union
+from typing import Any, Generic, Literal, TypeAlias, Union, cast
 
 from msgspec import UNSET, Struct
+from typing_extensions import TypeVar
 
 from journeyman.messages import Assistant, Data, Json, Message, Stop, ToolResult, Usage
 
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
 Effect: TypeAlias = Literal["read", "idempotent", "write"]
 Status: TypeAlias = Literal["running", "interrupted", "paused", "finished", "failed", "cancelled"]
 PendingKind: TypeAlias = Literal["approval", "unknown_outcome", "question", "budget"]
@@ -246,10 +248,10 @@ class RunPaused(Recorded):
     pending: tuple[Pending, ...]
 
 
-class RunFinished(Recorded):
+class RunFinished(Recorded, Generic[Output_co]):
     """The journal leaves out an agent's `output`, which is its last reply."""
 
-    output: Any = UNSET
+    output: Output_co = cast("Any", UNSET)
 
 
 class RunFailed(Recorded):
@@ -271,4 +273,12 @@ STATUS_AFTER: dict[type[Recorded], Status] = {
     RunCancelled: "cancelled",
 }
 
+# Spelt out, so that a type checker knows the output of a `RunFinished` in a stream.
+Streamed: TypeAlias = (
+    TextDelta | ReasoningDelta | PartialOutput | ReplyDiscarded | Progressed
+    | RunStarted | RunResumed | RunPaused | RunFinished[Output_co] | RunFailed | RunCancelled
+    | Prompted | Briefed | Listed | Reminded | Compacted | ModelReplied | AnswerRejected | Charged
+    | ToolStarted | ToolFinished | StepStarted | StepFinished | Asked | Answered | Tainted
+    | ScratchpadSaved | HandedOff | Planned | TaskChanged
+)  # fmt: skip
 AnyRecorded: Any = Union[tuple(Recorded.__subclasses__())]  # noqa: UP007 (for decoders)

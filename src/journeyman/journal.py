@@ -256,7 +256,7 @@ JournalTarget: typing.TypeAlias = Journal | str | PathLike[str] | None
 def _who(by: str | None) -> str:
     try:
         return by or getpass.getuser()
-    except (OSError, KeyError):  # a container's user may have no name
+    except (OSError, KeyError, ImportError):  # a container's user may have no name
         return "unknown"
 
 

@@ -28,7 +28,7 @@ class Media(Data, frozen=True):
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
         file = Path(path)
-        kind = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        kind = mimetypes.guess_type(file.name, strict=False)[0] or "application/octet-stream"
         return cls(kind, file.read_bytes(), file.name)
 
     def __repr__(self) -> str:

@@ -4,16 +4,18 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import msgspec
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from journeyman import events as e
 from journeyman.context import Callback, Context, current
 from journeyman.context import active as active
 from journeyman.driver import Driver, Paused
-from journeyman.errors import AlreadyAnswered, LimitExceeded, UsageError
+from journeyman.errors import LimitExceeded, UsageError
 from journeyman.limits import Limits
 from journeyman.log import join
 from journeyman.messages import Json
@@ -185,17 +187,14 @@ class Scope(msgspec.Struct, eq=False):
         await self.driver.flush()
         async with self.driver.consulting:
             verdict = await self.look_up("approver", "", approver, self.context, pending)
-        journal = self.driver.journal
-        try:
-            if pending.kind == "question" and isinstance(verdict, str):
-                await journal.resolve(pending.id, verdict, by="callback")
-            elif verdict is False or isinstance(verdict, str):
-                await journal.deny(pending.id, verdict or "", by="callback")
-            elif pending.kind == "approval" and (verdict is True or isinstance(verdict, dict)):
-                arguments = None if verdict is True else verdict
-                await journal.approve(pending.id, arguments=arguments, by="callback")
-        except AlreadyAnswered:
-            pass
+        answer = partial(e.Answered, pending.id, by="callback")
+        if pending.kind == "question" and isinstance(verdict, str):
+            await self.driver.answer(answer("resolve", value=verdict))
+        elif verdict is False or isinstance(verdict, str):
+            await self.driver.answer(answer("deny", value=verdict or None))
+        elif pending.kind == "approval" and (verdict is True or isinstance(verdict, dict)):
+            edited = None if verdict is True else pending.arguments | to_jsonable_python(verdict)
+            await self.driver.answer(answer("approve", value=edited))
         await self.driver.flush(even_if_idle=True)
 
 

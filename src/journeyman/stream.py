@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Generic, Self
 
 from journeyman.errors import NotFinished
-from journeyman.events import Event, Recorded
+from journeyman.events import Event, Recorded, Streamed
 from journeyman.run import Output_co, Run
 
 
@@ -52,7 +52,7 @@ class Stream(Generic[Output_co]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> Streamed[Output_co]:
         feed = self._feed
         while not feed.events:
             if self._task is None:
@@ -67,7 +67,7 @@ class Stream(Generic[Output_co]):
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
-        return feed.events.popleft()
+        return feed.events.popleft()  # type: ignore[return-value]
 
     async def aclose(self) -> None:
         """Interrupt the run, and wait until it has let go of its conversation."""
