@@ -80,8 +80,11 @@ async def drive(job: Job, feed: Feed | None = None) -> Run[Any]:
     return run
 
 
-async def accept(job: Job) -> None:
-    """Record a run's opening, once for its id, and leave the driving to a later resume."""
+async def accept(job: Job) -> int:
+    """Record a run's opening, once for its id, and leave the driving to a later resume.
+
+    None of the run's events comes before the position in its log that this gives.
+    """
     store, started, run_id = job.journal.store, job.opening[0], job.run_id
     assert run_id and isinstance(started, e.RunStarted)
     name = started.conversation or f"~{run_id}"
@@ -94,10 +97,12 @@ async def accept(job: Job) -> None:
         events = [stamped(event, run_id) for event in (*_giving_way(log), *job.opening)]
         if await store.append(name, events, after=len(past), epoch=epoch or None):
             raise Busy(f"{name!r} changed meanwhile. Try again.")
+        return len(past)
     except Busy:
         if not await job.journal.find(run_id):
             raise
         _check_same(job, (await job.journal.get(run_id)).events)
+        return 0
     finally:
         if epoch:
             await store.release(name, epoch)

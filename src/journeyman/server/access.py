@@ -45,7 +45,8 @@ class Access:
         self.key, self.agents = key, service.catalog.agents
         self._service, self._journal, self._prefix = service, service.journal, prefix_of(key.tenant)
         self._by = f"key {key.id}"
-        self._woken: dict[str, tuple[str, int]] = {}  # each run's log, and where the news begins
+        # Each run's log, where to begin to read it, and where the news begins.
+        self._woken: dict[str, tuple[str, int, int]] = {}
 
     def _inner(self, name: str) -> str:
         if not name.isprintable():
@@ -120,13 +121,13 @@ class Access:
         )
         job.run_id, job.opening = self._inner(run_id), [started, *job.opening[1:]]
         async with self._service.admitting(job.run_id):
-            await accept(job)
+            first = await accept(job)
             log = started.conversation or f"~{job.run_id}"
             info = RunInfo(job.run_id, log, started.name, started.user, "interrupted", 0, 0)
             info = await self._find(run_id) if idempotency_key else info
             if info.status == "interrupted":
                 await self._service.wake(info)
-        self._woken[run_id] = info.log, 0
+        self._woken[run_id] = info.log, first, first
         return run_id
 
     async def follow(
@@ -137,8 +138,9 @@ class Access:
         `None` comes first, when the run is known to exist, and then at least each second.
         """
         service, inner = self._service, self._inner(run_id)
-        log, start = self._woken.get(run_id) or ((await self._find(run_id)).log, 0)
+        log, first, start = self._woken.get(run_id) or ((await self._find(run_id)).log, 0, 0)
         follower = Follower(inner, after or f"{start}-0-0", service.catalog.streams, self._outward)
+        follower.position = first
         # Whoever has just started a run is never refused, since a retry would start another.
         async with service.streaming("" if self._woken else self.key.tenant):
             yield None
@@ -265,7 +267,7 @@ class Access:
     @asynccontextmanager
     async def _going_on(self, run_id: str, info: RunInfo) -> AsyncIterator[None]:
         async with self._service.admitting(info.id):
-            self._woken[run_id] = info.log, len(await self._journal.store.read(info.log))
+            self._woken[run_id] = info.log, 0, len(await self._journal.store.read(info.log))
             yield
             if info.id in await self._journal.store.active(tenant_of(info.id)):
                 await self._service.wake_if_left(info.id)
