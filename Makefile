@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format pins
+.PHONY: demo test lint format reference pins
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,9 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+reference: .venv/.dev
+	$(BIN)/python docs/make_reference.py
 
 pins:
 	uv --quiet pip compile pyproject.toml --extra dev --universal --python-version 3.11 \

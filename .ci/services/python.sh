@@ -1,0 +1,2 @@
+# For .ci/newest-python.
+conda_install python3.13 python=3.13
