@@ -50,7 +50,7 @@ PLUMBING = {
     *("ModelCall.memo", "ModelCall.about", "ModelCall.each_once", "Guard.__call__"),
     *("Tool.check_names", "Tool.wants_approval", "Tool.invoke", "Workflow.__init__"),
 }
-HOOKS = {"tools", "reminder", "middleware"}  # what the loop asks of a tool set
+HOOKS = {"tools", "reminder", "middleware", "job", "job_for"}  # what the loop and the server call
 NOTE = "Written from the code by `python docs/make_reference.py`."
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -77,11 +77,11 @@ def prose(docstring: str | None) -> list[str]:
     """A docstring's paragraphs and arguments as Markdown. Examples are on the other pages."""
     found = []
     for paragraph in filter(None, (docstring or "").split("\n\n")):
-        if paragraph.startswith("Args:"):
+        if paragraph.startswith(("Args:", "Attributes:")):
             items = re.split(r"\n {4}(?=\S)", paragraph)[1:]
             pairs = (" ".join(item.split()).partition(": ") for item in items)
             found.append("\n".join(f"- `{name}`: {text}" for name, _, text in pairs))
-        elif not (is_example(paragraph) or paragraph.startswith("Attributes:")):
+        elif not is_example(paragraph):
             found.append(" ".join(paragraph.split()))
     return found
 
@@ -103,9 +103,11 @@ def definition(thing: Any) -> Any:
 
 def describe_class(name: str, cls: Any) -> list[str]:
     node = definition(cls)
+    shared = [definition(one) for one in cls.__bases__ if one.__name__ == "Runnable"]
     members = {
         one.name if isinstance(one, Function) else ast.unparse(one.target): one
-        for one in node.body
+        for owner in (node, *shared)
+        for one in owner.body
         if isinstance(one, Function | ast.AnnAssign)
     }
     parents = [f"`{one.__name__}`" for one in cls.__bases__ if issubclass(one, Exception)]

@@ -166,6 +166,12 @@ def test_the_readme_has_the_measured_ratios():
     assert re.findall(r"([\d.]+) times", PAGES[0].read_text("utf-8"))[:3] == ratios
 
 
+def test_the_architecture_names_files_that_exist():
+    table = (DOCS / "architecture.md").read_text("utf-8").partition("## The source")[2]
+    names = re.findall(r"`(\w+(?:\.py|/))`", table)
+    assert names and [one for one in names if not (ROOT / "src/journeyman" / one).exists()] == []
+
+
 def test_the_reference_is_current():
     for name, text in runpy.run_path(str(DOCS / "make_reference.py"))["pages"]().items():
         assert (DOCS / name).read_text("utf-8") == text, "Run: python docs/make_reference.py"
