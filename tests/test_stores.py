@@ -96,6 +96,13 @@ async def test_runs_are_listed_filtered_and_searched(store):
     assert [await ids(text=text) for text in ("straße", "%", "_", "messages")] == ["1", "1", "", ""]
 
 
+@pytest.mark.parametrize("text", ['say "É"', "c:\\new", "a\nb\tc\x01\x7f", "😀 İ/\u2028"])
+async def test_a_search_finds_text_that_json_escapes(store, text):
+    await store.append("a", [start("1", 1), say("1", f"<{text.upper()}>")], after=0)
+    await store.append("b", [start("2", 2), say("2", "other")], after=0)
+    assert [info.id for info in await store.runs(Query(text=text))] == ["1"]
+
+
 async def test_delete_spares_a_log_that_is_driven_or_newer(store):
     for log, time in [("old", 1), ("new", 9), ("driven", 1)]:
         await store.append(log, [start(log, time)], after=0)

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from journeyman import events as e
 from journeyman.errors import Cancelled, JourneymanError
 from journeyman.journal import Journal
-from journeyman.log import Log
 from journeyman.run import Run
 from journeyman.secrets import scrub
 from journeyman.stores.memory import MemoryStore
@@ -36,7 +35,6 @@ class Paused(BaseException):
 class Driver:
     def __init__(self, journal: Journal, run_id: str, log_name: str, feed: Feed | None) -> None:
         self.journal, self.run_id, self.feed = journal, run_id, feed
-        self.log = Log()
         self.fatal: JourneymanError | None = None  # no tool or middleware can catch this for good
         self.cut: list[str] = []  # the scopes of writes that were cancelled in flight
         self.pads: dict[Any, Any] = {}  # the live scratchpads, by type
@@ -58,12 +56,7 @@ class Driver:
         leaving = self.journal.drivers.get(self._name)
         if leaving and leaving.cancelling() and leaving.get_loop() is asyncio.get_running_loop():
             await asyncio.wait([leaving], timeout=5)  # such as a stream that was just dropped
-        epoch, length, log = self.journal.recent.pop(self._name, (0, 0, self.log))
-        self._epoch, start, events = await self._store.claim(self._name, epoch, length)
-        self.log = log if start else self.log
-        self._length = start + len(events)
-        for event in events:
-            self.log.apply(event)
+        self._epoch, self._length, self.log = await self.journal._claim(self._name)
         task = asyncio.current_task()
         assert task
         self._task = self.journal.drivers[self._name] = task
@@ -187,9 +180,7 @@ class Driver:
         """Keep a conversation's state for its next turn, or drop a log along with its `Run`."""
         journal = self.journal
         if run.conversation and self._released:
-            journal.recent[self._name] = self._epoch, self._length, self.log
-            if len(journal.recent) > 64:
-                journal.recent.popitem(last=False)
+            journal._remember(self._name, self._epoch, self._length, self.log)
         elif journal.forgetful and not (run.conversation or is_named or run.status == "paused"):
             assert isinstance(self._store, MemoryStore)
             weakref.finalize(run, self._store.forget, self._name, self._epoch).atexit = False

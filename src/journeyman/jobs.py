@@ -90,14 +90,17 @@ async def accept(job: Job) -> int:
     name = started.conversation or f"~{run_id}"
     epoch = 0
     try:
-        epoch, _, past = await store.claim(name) if started.conversation else (0, 0, ())
-        log = Log(past)
+        epoch, length, log = (
+            await job.journal._claim(name) if started.conversation else (0, 0, Log())
+        )
         if log.status == "running" or (log.status == "paused" and log.answered):
             raise Busy.driven(name)
         events = [stamped(event, run_id) for event in (*_giving_way(log), *job.opening)]
-        if await store.append(name, events, after=len(past), epoch=epoch or None):
+        if await store.append(name, events, after=length, epoch=epoch or None):
             raise Busy(f"{name!r} changed meanwhile. Try again.")
-        return len(past)
+        if epoch:
+            job.journal._remember(name, epoch, length, log)
+        return length
     except Busy:
         if not await job.journal.find(run_id):
             raise

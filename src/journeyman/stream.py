@@ -14,6 +14,8 @@ from journeyman.run import Output_co, Run
 class Feed:
     """The events that were not read yet."""
 
+    wants_partial_output = True
+
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.waiter: asyncio.Future[None] | None = None

@@ -19,6 +19,8 @@ class Turn:
         self._show: Callable[[e.Event], None] = (
             scope.show if self._held is None else self._held.append
         )
+        feed = scope.driver.feed
+        self._is_parsed = bool(output.schema and feed and feed.wants_partial_output)
         self.tools_may_start = False
         self._reset()
 
@@ -32,7 +34,7 @@ class Turn:
     def text(self, delta: str) -> None:
         self._heard = self._spoke = True
         self._show(e.TextDelta(delta))
-        if self._output.schema:
+        if self._is_parsed:
             self._parts.append(delta)
             self._size += len(delta)
             if self._size > self._parsed_at * 1.03:  # parsing at every delta would be quadratic

@@ -50,6 +50,8 @@ class Runner(Protocol):
 class Reporter(Feed):
     """Turns the events of one drive into its `progress`, and calls `changed` each time."""
 
+    wants_partial_output = False
+
     def __init__(self, changed: Callable[[], object]) -> None:
         self.progress, self._changed = Progress(), changed
 

@@ -31,6 +31,7 @@ MIGRATIONS = [
     CREATE INDEX ON runs (started, id);
     CREATE INDEX ON runs (log, first);
     CREATE INDEX ON runs (tenant, started, id);
+    CREATE INDEX ON runs ("user", started, id) WHERE "user" IS NOT NULL;
     CREATE INDEX ON runs (status, tenant) WHERE status IN ('running', 'paused');
     CREATE INDEX ON runs (tenant) WHERE active = 1;
     CREATE TABLE kept (key text COLLATE "C" PRIMARY KEY, value bytea NOT NULL, log text);

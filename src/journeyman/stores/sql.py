@@ -1,5 +1,6 @@
 """All that SQLite and PostgreSQL do alike. They differ in how a log is claimed and added to."""
 
+import json
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -82,6 +83,8 @@ class SqlStore(ABC):
         wanted["r.tenant"] = query.tenant
         wanted = {column: value for column, value in wanted.items() if value is not None}
         where = "".join(f"{column} = ? AND " for column in wanted)
+        if stored == "running":
+            where += f"r.id IN (SELECT id FROM {self._ACTIVE} WHERE active = 1) AND "
         if query.latest:
             where += "l.name NOT LIKE '~%' AND "
             where += "r.first = (SELECT max(first) FROM runs WHERE log = r.log) AND "
@@ -102,14 +105,21 @@ class SqlStore(ABC):
                     if info.status == "running" and not self._is_driven(info.log, driver):
                         info = replace(info, status="interrupted")
                     if query.status in (None, info.status) and (
-                        not query.text
-                        or any(mentions(e, query.text) for e in self._events(db, log, first, end))
+                        not query.text or self._mention(db, [log, first, end], query.text)
                     ):
                         yield info
                 if len(rows) < size:
                     return
 
         return await self._look(lambda db: [*islice(matches(db), query.limit)], bool(query.text))
+
+    def _mention(self, db: Any, span: list[int], text: str) -> bool:
+        """Most runs lack the text even in their bytes, and are never decoded."""
+        stored = b"".join([data for _, data in db.execute(self._EVENTS, span)])
+        spelt = json.dumps(text.casefold(), ensure_ascii=False)[1:-1]
+        return spelt in stored.decode(errors="replace").casefold() and any(
+            mentions(event, text) for event in self._events(db, *span)
+        )
 
     async def set_budget(self, user: str, budget: tuple[float, Period] | None) -> None:
         keep = """INSERT INTO budgets VALUES (?1, ?2, ?3)

@@ -33,6 +33,9 @@ MIGRATIONS = [
         "CREATE INDEX runs_by_log ON runs (log, first)",
         "CREATE INDEX runs_by_tenant ON runs (tenant, started)",
         "CREATE INDEX runs_paused ON runs (tenant, started) WHERE status = 'paused'",
+        """CREATE INDEX runs_stopped ON runs (status, started)
+            WHERE status = 'paused' OR status = 'failed' OR status = 'cancelled'""",
+        "CREATE INDEX runs_by_user ON runs (user, started) WHERE user IS NOT NULL",
         "CREATE INDEX runs_active ON runs (tenant, active) WHERE active = 1",
         "CREATE TABLE kept (key TEXT PRIMARY KEY, value BLOB NOT NULL, log TEXT) WITHOUT ROWID",
         "CREATE INDEX kept_by_log ON kept (log)",
