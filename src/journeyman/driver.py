@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from journeyman import events as e
+from journeyman.deadlines import clock
 from journeyman.errors import Cancelled, JourneymanError
 from journeyman.journal import Journal
 from journeyman.run import Run
@@ -43,7 +44,8 @@ class Driver:
         self._name, self._store = log_name, journal.store
         self._unsaved: list[e.Recorded] = []
         self._saving = asyncio.Lock()
-        self._timer: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._clock = clock()
+        self._polling: asyncio.Task[None] | None = None
         self._interrupted = self._released = False
         self._has_effects = False  # until then, a power cut can cost nothing but time
 
@@ -152,14 +154,15 @@ class Driver:
 
     def poll_later(self) -> None:
         """Notice a cancellation while a long model call or tool is under way."""
-        self._timer = self._task.get_loop().call_later(POLL_SECONDS, self._start_poll)
+        self._clock.set(self._start_poll, POLL_SECONDS)
 
     def stop_polling(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._clock.alarms.pop(self._start_poll, None)
+        if self._polling:
+            self._polling.cancel()
 
     def _start_poll(self) -> None:
-        self._timer = asyncio.create_task(self._poll())
+        self._polling = asyncio.create_task(self._poll())
 
     async def _poll(self) -> None:
         if not self.fatal:
