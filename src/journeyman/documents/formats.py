@@ -1,7 +1,8 @@
 """Which reader takes which kind of file."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from journeyman.documents.html import html_markdown
 from journeyman.documents.office import word, workbook

@@ -35,9 +35,11 @@ def unfenced(text: str) -> str:
 
 def tidy(text: str) -> str:
     """Without the differences that an editor does not show."""
+    if text.isascii() and text.isprintable():  # as most cells are
+        return text.rstrip()
     text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).replace("\xa0", " ")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return "\n".join(line.rstrip(" ") for line in text.split("\n"))
+    return "\n".join([line.rstrip(" ") for line in text.split("\n")])
 
 
 def by_heading(markdown: str) -> Iterator[Section]:
@@ -75,10 +77,9 @@ def pieces(text: str) -> Iterator[str]:
             even = left // math.ceil(left / PASSAGE)
             end = _cut(text, start + even * 6 // 10, start + even, start + PASSAGE)
         if piece := text[start:end].strip():
-            heads = _TABLE_HEAD.findall(f"{piece}\n")
             yield head + piece
             goes_on = text[end - 2 : end + 1] == "|\n|"
-            head = (heads[-1] if heads else head) if goes_on else ""
+            head = [head, *_TABLE_HEAD.findall(f"{piece}\n")][-1] if goes_on else ""
             head = head if len(head) < PASSAGE // 2 else ""
         start = end
 

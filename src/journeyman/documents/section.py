@@ -1,6 +1,6 @@
 """What every reader gives, or raises."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from journeyman.errors import JourneymanError
 from journeyman.messages import Json
@@ -14,11 +14,10 @@ class Unreadable(JourneymanError):
     """A document is damaged, encrypted, scanned or too large. The message starts with "it"."""
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(Struct, frozen=True):
     """A stretch of a document. `place` has its heading, page, sheet, row or record."""
 
     text: str
-    place: Json = field(default_factory=dict)
-    fields: Json = field(default_factory=dict)  # a row's or a record's values, for filters
+    place: Json = {}
+    fields: Json = {}  # a row's or a record's values, for filters
     unread: bool = False  # it stands for a scanned page, and has no text
