@@ -6,8 +6,8 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,7 +17,7 @@ from journeyman.threads import deliver, in_thread
 T = TypeVar("T")
 Connection: TypeAlias = sqlite3.Connection
 _Job: TypeAlias = tuple[Callable[[Connection], Any], "asyncio.Future[Any]", bool]
-LOCK_SECONDS = 10.0
+LOCK_SECONDS, _MOST_IDLE = 10.0, 4
 _ADVICE = {
     "SQLITE_FULL": "The disk is full. Free some space, then resume.",
     "SQLITE_IOERR": "The disk is full or failing.",
@@ -39,6 +39,7 @@ class Database:
         self._application_id, self._migrations = application_id, migrations
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._idle: list[Connection] = []  # for reads, and only while that thread holds the file
         self._starting = threading.Lock()
         self._opened = False
 
@@ -50,8 +51,8 @@ class Database:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._starting:
             if not (self._thread and self._thread.is_alive()):  # also after a fork
-                self._jobs = queue.SimpleQueue()
-                self._thread = threading.Thread(target=self._serve, args=[self._jobs], daemon=True)
+                self._jobs, self._idle = own = queue.SimpleQueue[_Job | None](), list[Connection]()
+                self._thread = threading.Thread(target=self._serve, args=own, daemon=True)
                 self._thread.start()
             self._jobs.put((work, future, sync))
         return future
@@ -61,12 +62,26 @@ class Database:
 
         def alone() -> T:
             try:
-                with closing(self._connect()) as db:
+                with self._borrowed() as db:
                     return work(db)
             except (sqlite3.Error, OSError, UnicodeError) as error:
                 raise self._explained(error) from None
 
         return await in_thread(alone)
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[Connection]:
+        """Opening a connection costs ten times a short read, so a few are kept."""
+        with self._starting:
+            writer = self._thread if self._thread and self._thread.is_alive() else None
+            db = self._idle.pop() if writer and self._idle else None
+        with ExitStack() as unless_kept:
+            yield (db := unless_kept.enter_context(closing(db or self._connect())))
+            db.rollback()
+            with self._starting:
+                if writer and writer is self._thread and len(self._idle) < _MOST_IDLE:
+                    self._idle.append(db)
+                    unless_kept.pop_all()
 
     def close(self) -> None:
         with self._starting:
@@ -75,7 +90,7 @@ class Database:
         if thread and thread is not threading.current_thread():
             thread.join(LOCK_SECONDS)
 
-    def _serve(self, jobs: "queue.SimpleQueue[_Job | None]") -> None:
+    def _serve(self, jobs: "queue.SimpleQueue[_Job | None]", idle: list[Connection]) -> None:
         db, closed, syncing = None, False, True
         while not closed:
             waiting = [jobs.get()]
@@ -104,8 +119,8 @@ class Database:
             for (_, future, _), outcome in zip(batch, outcomes, strict=True):
                 deliver(future, *outcome)
             del waiting, batch, outcomes  # or they would keep the file's owner alive
-        if db:
-            db.close()
+        for one in filter(None, [*idle, db]):
+            one.close()
 
     def _connect(self) -> Connection:
         # Closing any descriptor of a file drops all of the process's locks on it, so only a
@@ -115,7 +130,9 @@ class Database:
                 self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         uri = f"{self.path.as_uri()}?mode=rw"
-        db = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None)
+        db = sqlite3.connect(
+            uri, uri=True, timeout=LOCK_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             if self._format(db) < len(self._migrations):
                 self._migrate(db)
