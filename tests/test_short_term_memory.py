@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from pydantic import BaseModel
@@ -165,6 +166,15 @@ async def test_tools_and_the_model_share_a_scratchpad_that_survives_a_resume(jou
     await journal.approve(run.pending[0].id)
     run = await agent(lambda request: request.messages[-1].text).resume(run.id)
     assert run.output == '{"items":["pen"],"address":"Oslo"}'
+
+
+async def test_a_scratchpad_needs_no_extra_and_takes_only_its_own_fields(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jsonschema_rs", None)
+    wrong, right = (call("update_scratchpad", **{key: "Oslo"}) for key in ("adress", "address"))
+    model = ScriptedModel(wrong, right, "ok")
+    await Agent(model, tools=[Scratchpad(Order)]).run("go")
+    assert "no field 'adress', only items, address" in model.requests[1].messages[-1].text
+    assert '"address":"Oslo"' in model.requests[2].messages[-1].text
 
 
 async def test_a_scratchpad_that_a_tool_leaves_invalid_is_not_saved():

@@ -65,7 +65,12 @@ class SQLiteStorage:
         weakref.finalize(self, self._database.close)
 
     def read(self, work: Callable[[Connection], T]) -> Awaitable[T]:
-        return self._database.read(lambda db: work(db.execute("BEGIN").connection))
+        def at_one_moment(db: Connection) -> T:
+            with db:
+                db.execute("BEGIN")
+                return work(db)
+
+        return self._database.read(at_one_moment)
 
     def write(self, work: Callable[[Connection], T], partition: str) -> Awaitable[T]:
         return self._database.write(work)

@@ -1,6 +1,7 @@
 """Working memory that the model can see and change."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -9,8 +10,23 @@ from pydantic import BaseModel, ValidationError
 from journeyman.context import Context
 from journeyman.errors import ToolError, UsageError
 from journeyman.messages import Json, Message
+from journeyman.models.schemas import inlined
 from journeyman.schema import Untitled, explain
-from journeyman.toolkit import Tool
+from journeyman.toolkit import Tool, ToolSpec
+
+
+class _Update(Tool):
+    """The pad's own type checks the values, so the schema needs no validator installed."""
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        self.parse = self._known
+        return ToolSpec(self.name, self.description, {"type": "object", **(self.schema or {})})
+
+    def _known(self, fields: Json) -> Json:
+        if unknown := fields.keys() - (known := inlined(self.spec.schema)["properties"]).keys():
+            raise ValueError(f"there is no field {min(unknown)!r}, only {', '.join(known)}")
+        return fields
 
 
 class Scratchpad:
@@ -27,7 +43,7 @@ class Scratchpad:
         if required := [name for name, field in kind.model_fields.items() if field.is_required()]:
             raise UsageError(f"A scratchpad starts empty, so {required[0]} needs a default.")
         self._kind = kind
-        self._tool = Tool(
+        self._tool = _Update(
             self._update,
             name=name,
             description=f"Set some fields of your scratchpad. {kind.__doc__ or ''}".strip(),
@@ -53,5 +69,5 @@ class Scratchpad:
                 self._kind.model_validate_json(msgspec.json.encode(merged)).__dict__
             )
         except ValidationError as error:
-            raise ToolError(explain(error)) from None
+            raise ToolError(f"Invalid arguments: {explain(error)}") from None
         return "Saved."
