@@ -15,6 +15,7 @@ from benchmarks import ROOT, report, timing
 
 async def measure(case, folder):
     row = {"case": case.title.format(n=case.size * 10), "through": case.through, "flat": case.flat}
+    gc.collect()
     if case.size:
         await case.function(small := timing.Trial(folder, is_large=False), case.size)
         row["small"] = small.figures["cpu"]

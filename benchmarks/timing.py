@@ -1,7 +1,6 @@
 """Times one case at one size, and checks its result. It reads /proc, so it needs Linux."""
 
 import asyncio
-import gc
 import inspect
 import math
 import os
@@ -104,7 +103,6 @@ class Trial:
     async def _best(self, work, before, once, read, expected):
         cpu = wall = math.inf
         spent = 0
-        gc.collect()
         for sample in range(1 if once else MOST_SAMPLES):
             arguments = [await _settled(before())] if before else []
             others, began, own = _descendants(os.getpid()), time.perf_counter(), _own_seconds()
