@@ -53,6 +53,8 @@ async def answers(kind, format, stream, trial, n):
 
 for format in MODELS:
     for kind, (title, size, _) in WORKLOADS.items():
+        if kind == "tools":  # the search is the same whatever the format
+            continue
         # Streaming changes how a reply is read, and nothing in a request.
         for stream in (False, True) if kind in ("steps", "arguments", "text", "typed") else [False]:
             through = NAMES.get(format, format.title())

@@ -1,7 +1,5 @@
 """Each workload through each interface"""
 
-import subprocess
-import sys
 from copy import copy
 from functools import cache, partial
 
@@ -111,9 +109,6 @@ async def answers(kind, through, trial, n):
     await trial.time(ask, work.answer, read=read)
     if through in ("async", "sync") and work.floor:
         await trial.floor("pydantic", work.floor)
-    elif through == "command":
-        line = [sys.executable, "-c", f"from benchmarks.workloads import {name}"]
-        await trial.floor("importing the agent", lambda: subprocess.run(line, check=True))
     elif through in ("HTTP", "OpenAI", "MCP", "HTTP stream"):
         await trial.floor("the library on SQLite", partial(durable, name, work.prompt))
     elif through == "cluster":

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import zlib
 from functools import cache, partial
 from pathlib import Path
 
@@ -122,9 +123,11 @@ class RandomVectors(Embedder):
     """Of the default model's width. That model would need a quarter of an hour for the passages."""
 
     name = "random vectors"
+    choices = np.random.default_rng(0).standard_normal((1024, 384), np.float32)
 
     async def embed(self, texts):
-        return np.random.default_rng(0).standard_normal((len(texts), 384), np.float32)
+        hashes = np.array([zlib.crc32(text[-40:].encode()) for text in texts])
+        return sum(self.choices[hashes >> shift & 1023] for shift in (0, 10, 20))
 
 
 @case("Embedding {n:,} passages with the default model", 5)
@@ -174,7 +177,7 @@ async def searches(where, trial, n):
 
     await knowledge.search("cells")  # which loads the vectors
     await trial.time(search, [10] * 20)
-    vectors = await RandomVectors().embed(range(n // 10 if where else n))
+    vectors = np.ones((n // 10 if where else n, 384), np.float32)
     await trial.floor("NumPy's scan", lambda: [vectors @ vectors[0] for _ in queries])
 
 

@@ -17,6 +17,7 @@ from journeyman import Agent, Journal, tool
 from journeyman.testing import call
 
 OLDEST, RARE = "run0", "Zanzibar"
+TALKER = serving.agent_options(["talker"])
 pay = tool(lambda: "Paid.", name="pay", approval=True)
 
 
@@ -60,6 +61,20 @@ async def new_run(trial, n):
     await trial.time(partial(clerk(await stored(n)), "Where is it?"), "It is on its way.")
 
 
+@among("A new run", "HTTP")
+async def new_served_run(trial, n):
+    client = await serving.server(await stored(n), *TALKER)
+    work = partial(client.json, "/v1/runs", "POST", prompt="Hello.")
+    await trial.time(work, "finished", read=lambda run: run["status"])
+
+
+@among("A new run", "MCP")
+async def new_mcp_run(trial, n):
+    line = *serving.JOURNEYMAN, "mcp", *TALKER, "--journal", await stored(n)
+    work = partial((await serving.mcp_client(*line)).call_tool, "talker", {"task": "Hello."})
+    await trial.time(work, True, read=lambda result: "some length" in result.content[0].text)
+
+
 async def lists(query, expected, trial, n):
     def read(runs):
         return len(runs) if isinstance(expected, int) else [one.id for one in runs]
@@ -76,7 +91,7 @@ async def prints(arguments, expected, trial, n):
 
 
 async def serves(path, expected, trial, n):
-    client = await serving.server(await stored(n))
+    client = await serving.server(await stored(n), *TALKER)
     await client.read("/signin")
     work = partial(client.read, path)  # the overview keeps its figures, so it gets one sample
     await trial.time(work, True, read=lambda body: expected.encode() in body, once=path == "/")
@@ -93,22 +108,22 @@ for title, query, expected in [
     among(title, flat="text" not in query)(partial(lists, query, expected))
 
 for title, arguments, expected in [
-    ("The latest", ["runs"], "waits"),
+    ("The latest", ["runs"], "finished"),
     ("One", ["show", OLDEST], RARE),
     ("A word", ["runs", RARE], OLDEST),
 ]:
     among(title, "command", title != "A word")(partial(prints, arguments, expected))
 
 for title, through, path, expected in [
-    ("The latest", "HTTP", "/v1/runs", "waits"),
+    ("The latest", "HTTP", "/v1/runs", "finished"),
     ("The last page", "HTTP", "/v1/runs?before=run1", OLDEST),
     ("One user's", "HTTP", "/v1/runs?user=ada", OLDEST),
     ("The paused", "HTTP", "/v1/pending", "waits"),
     ("The conversations", "HTTP", "/v1/conversations", "log"),
     ("One", "HTTP", f"/v1/runs/{OLDEST}", "on its way"),
     ("Metrics", "HTTP", "/metrics", "journeyman_active_runs"),
-    ("The first overview", "console", "/", "waits"),
-    ("The latest", "console", "/runs", "waits"),
+    ("The first overview", "console", "/", "finished"),
+    ("The latest", "console", "/runs", "finished"),
     ("The paused", "console", "/inbox", "waits"),
     ("One", "console", f"/runs/{OLDEST}", RARE),
     ("Memories", "console", "/memories", "user999"),
