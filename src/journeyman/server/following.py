@@ -45,7 +45,7 @@ class Follower:
             raise UsageError("Last-Event-ID is not the id of an event of this server.")
         self._sent, self._chars, self._checksum = map(int, place.groups())
         self.run_id, self._streams, self._outward = run_id, streams, outward
-        self._has_text, self._replied = False, 0
+        self._has_text, self._replied, self._said = False, 0, ""
         self.log, self.position = Log(), 0
 
     @property
@@ -82,7 +82,11 @@ class Follower:
             yield from self._say(progress.text)
 
     def _say(self, text: str) -> Iterator[Numbered]:
-        if self._chars and _checksum(text[: self._chars]) != self._checksum:
+        is_same = len(self._said) == self._chars and text.startswith(
+            self._said
+        )  # and quick to tell
+        self._said = text
+        if self._chars and not is_same and _checksum(text[: self._chars]) != self._checksum:
             self._chars = self._checksum = 0
             yield self._numbered(e.ReplyDiscarded("The model was asked again."))
         if more := text[self._chars :]:

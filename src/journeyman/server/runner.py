@@ -53,19 +53,27 @@ class Reporter(Feed):
     wants_partial_output = False
 
     def __init__(self, changed: Callable[[], object]) -> None:
-        self.progress, self._changed = Progress(), changed
+        self._last, self._deltas, self._changed = Progress(), list[str](), changed
+
+    @property
+    def progress(self) -> Progress:
+        """Its text is joined only when someone looks, since at each delta that is quadratic."""
+        self._deltas = [text := "".join(self._deltas)]
+        return self._last._replace(text=text)
 
     def put(self, event: e.Event) -> None:
         if not event.scope and isinstance(event, e.TextDelta | e.ReplyDiscarded):
-            saved, text, events = self.progress
-            text = text + event.text if isinstance(event, e.TextDelta) else ""
-            self.progress = Progress(saved, text, events)
+            if isinstance(event, e.TextDelta):
+                self._deltas.append(event.text)
+            else:
+                self._deltas.clear()
             self._changed()
 
     def saved(self, start: int, events: Sequence[e.Recorded]) -> None:
-        if (end := start + len(events)) > self.progress.saved:
-            is_whole = any(isinstance(one, e.ModelReplied) and not one.scope for one in events)
-            self.progress = Progress(end, "" if is_whole else self.progress.text, events)
+        if (end := start + len(events)) > self._last.saved:
+            if any(isinstance(one, e.ModelReplied) and not one.scope for one in events):
+                self._deltas.clear()
+            self._last = Progress(end, "", events)
             self._changed()
 
 
