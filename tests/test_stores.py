@@ -26,6 +26,9 @@ def start(run, time=1.0, **fields):
     return e.RunStarted("agent", run=run, time=time, **fields)
 
 
+END = e.RunFinished(None, run="r")
+
+
 def say(run, text, time=1.0):
     return e.Prompted((User(text, (Media("image/png", b"\0\xff"),)),), run=run, time=time)
 
@@ -47,11 +50,11 @@ async def test_a_claim_excludes_others_and_fences_the_last_driver(store):
     first = await store.claim("log")
     with pytest.raises(Busy):
         await store.claim("log")
-    await store.append("log", [start("r")], after=0, epoch=first.epoch, release=True)
+    await store.append("log", [start("r"), END], after=0, epoch=first.epoch)
     second = await store.claim("log")
     assert second.epoch > first.epoch
     with pytest.raises(Busy):
-        await store.append("log", [say("r", "late")], after=1, epoch=first.epoch)
+        await store.append("log", [say("r", "late")], after=2, epoch=first.epoch)
     await store.release("log", first.epoch)
     with pytest.raises(Busy):
         await store.claim("log")
@@ -59,10 +62,10 @@ async def test_a_claim_excludes_others_and_fences_the_last_driver(store):
 
 async def test_only_the_last_driver_is_spared_the_events_that_it_has(store):
     first = await store.claim("log")
-    await store.append("log", [start("r")], after=0, epoch=first.epoch, release=True)
-    await store.append("log", [say("r", "new")], after=1)
-    second = await store.claim("log", first.epoch, 1)
-    assert (second.start, list(second.events)) == (1, [say("r", "new")])
+    await store.append("log", [start("r"), END], after=0, epoch=first.epoch)
+    await store.append("log", [say("r", "new")], after=2)
+    second = await store.claim("log", first.epoch, 2)
+    assert (second.start, list(second.events)) == (2, [say("r", "new")])
     await store.release("log", second.epoch)
     await store.delete({"log": math.inf})
     await store.append("log", [start("s"), say("s", "other")], after=0)

@@ -6,7 +6,6 @@ from journeyman.lazy import exports
 
 if TYPE_CHECKING:
     from journeyman.agent import Agent as Agent
-    from journeyman.branches import parallel as parallel
     from journeyman.brief import Guard as Guard
     from journeyman.context import Context as Context
     from journeyman.errors import JourneymanError as JourneymanError
@@ -20,16 +19,16 @@ if TYPE_CHECKING:
     from journeyman.model import Settings as Settings
     from journeyman.run import Run as Run
     from journeyman.secrets import Secret as Secret
-    from journeyman.step_functions import step as step
+    from journeyman.steps import step as step
     from journeyman.toolkit import Tool as Tool
     from journeyman.toolkit import ToolCall as ToolCall
     from journeyman.toolkit import tool as tool
+    from journeyman.workflows import parallel as parallel
     from journeyman.workflows import workflow as workflow
 
 # Names load at first use, so that the command can show its help at once.
 _MODULES = {
     "agent": ["Agent"],
-    "branches": ["parallel"],
     "brief": ["Guard"],
     "context": ["Context"],
     "errors": ["JourneymanError", "ToolError"],
@@ -40,9 +39,9 @@ _MODULES = {
     "model": ["ModelCall", "Price", "Settings"],
     "run": ["Run"],
     "secrets": ["Secret"],
-    "step_functions": ["step"],
+    "steps": ["step"],
     "toolkit": ["Tool", "ToolCall", "tool"],
-    "workflows": ["workflow"],
+    "workflows": ["parallel", "workflow"],
 }
 
 if not TYPE_CHECKING:

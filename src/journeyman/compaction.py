@@ -11,7 +11,7 @@ from journeyman import events as e
 from journeyman import prices
 from journeyman.errors import InvalidOutput
 from journeyman.limits import Limits
-from journeyman.messages import Assistant, Message, ToolResult, User
+from journeyman.messages import Assistant, Message, ToolResult, User, size_of
 from journeyman.model import ModelCall, Next, Reply, Settings
 from journeyman.scope import Scope
 
@@ -29,14 +29,7 @@ _INSTRUCTIONS = (
 
 
 def tokens(messages: Sequence[Message]) -> int:
-    total = 0
-    for message in messages:
-        if isinstance(message, Assistant):
-            size = len(msgspec.json.encode(message))
-        else:
-            size = len(message.text.encode()) + 30 + 5000 * len(message.media)
-        total += size // BYTES_PER_TOKEN
-    return total
+    return sum(map(size_of, messages)) // BYTES_PER_TOKEN
 
 
 class Compactor:
@@ -163,7 +156,7 @@ class Compactor:
 
 
 def _overhead(call: ModelCall) -> int:
-    return len(msgspec.json.encode([call.instructions, call.tools, call.output])) // BYTES_PER_TOKEN
+    return call.fixed_size() // BYTES_PER_TOKEN
 
 
 def _reply_room(call: ModelCall, window: int) -> int:

@@ -111,14 +111,10 @@ class Driver:
                 if type(last) is e.RunPaused and self.log.answered:
                     return None
                 batch = [*self._unsaved, last] if last else self._unsaved[:]
+                sync = bool(last or (batch and self._has_effects))
                 try:
                     missed = await self._store.append(
-                        self._name,
-                        batch,
-                        after=self._length,
-                        epoch=self._epoch,
-                        release=bool(last),
-                        sync=bool(last or (batch and self._has_effects)),
+                        self._name, batch, after=self._length, epoch=self._epoch, sync=sync
                     )
                 except JourneymanError as error:
                     raise self.abort(error) from None

@@ -12,10 +12,18 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from journeyman import events as e
-from journeyman import policy
 from journeyman.driver import Paused
 from journeyman.errors import Diverged, JourneymanError, ToolError
-from journeyman.gates import Question, approved, describe, execute, unknown_outcome
+from journeyman.gates import (
+    Question,
+    approved,
+    batches,
+    describe,
+    execute,
+    may_start_early,
+    reason_to_ask,
+    unknown_outcome,
+)
 from journeyman.messages import Call, Json, ToolResult
 from journeyman.model import Middleware, chain
 from journeyman.scope import NotYet, Scope, together
@@ -60,7 +68,7 @@ class Runner:
     async def run_all(self, calls: Iterable[Call]) -> None:
         state, paused = self.scope.state, False
         todo = [call for call in calls if not state.attempt(call.id).finished]
-        for batch in policy.batches(todo, self.tools):
+        for batch in batches(todo, self.tools):
             try:
                 if paused:  # nothing may run, but a person can be asked for all approvals at once
                     for call in batch:
@@ -135,7 +143,7 @@ class _Execution:
 
     async def ask_ahead(self) -> None:
         log, tool = self._scope.driver.log, self._tool
-        if tool and (tool.approval or policy.reason_to_ask(log, tool, self.call.arguments)):
+        if tool and (tool.approval or reason_to_ask(log, tool, self.call.arguments)):
             self._only_ask = True
             await self.outcome()
 
@@ -281,9 +289,7 @@ class _Execution:
                 raise self._diverged(error) from None
             raise ToolError(f"Invalid arguments, so {call.name} did not run: {error}") from None
         if self._early:
-            if not policy.may_start_early(tool) or await tool.wants_approval(
-                values, request.context
-            ):
+            if not may_start_early(tool) or await tool.wants_approval(values, request.context):
                 raise NotYet
             return arguments, values
         before = attempt and attempt.started

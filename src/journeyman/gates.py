@@ -1,16 +1,16 @@
-"""What every tool call and step passes: approval before it, and a pause if it ends in doubt."""
+"""When a tool call or a step may run, and the pause that follows if it ends in doubt."""
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from journeyman import events as e
-from journeyman import policy
 from journeyman.deadlines import Deadline
 from journeyman.driver import Paused
 from journeyman.errors import StepFailed, ToolError, UsageError
-from journeyman.messages import Json
+from journeyman.log import Log
+from journeyman.messages import Call, Json
 from journeyman.scope import Scope, intercept
 from journeyman.secrets import scrub
 from journeyman.state import denial
@@ -22,6 +22,42 @@ _NO_ANSWER = re.compile(r"Timeout|ConnectionReset|Disconnected|RemoteProtocolErr
 
 class Question(BaseException):
     """Raised by a tool to pause the run. A person's answer becomes the call's result."""
+
+
+def reason_to_ask(log: Log, tool: Tool, arguments: Json, advise: bool = True) -> str | None:
+    """Why a call needs approval, apart from its tool asking for that."""
+    if tool.name in log.in_doubt:
+        return f"An earlier call of {tool.name} may have taken effect; this one may repeat it."
+    source = log.taint.source
+    if not source or tool.harmless or (tool.effect == "read" and not tool.sends):
+        return None
+    if tool.effect == "read":
+        sent = [arguments.get(tool.sends)] if isinstance(tool.sends, str) else arguments.values()
+        if all(log.taint.is_safe_url(value, tool.allowed_hosts) for value in sent):
+            return None
+    danger = "sends data out" if tool.effect == "read" else "changes things"
+    reason = f"The conversation holds untrusted content ({source}), and {tool.name} {danger}."
+    advice = "If it can do no harm, declare it with effect='read' and no `sends`, or harmless=True."
+    return f"{reason} {advice}" if advise else reason
+
+
+def may_start_early(tool: Tool | None) -> bool:
+    return bool(tool and tool.effect == "read" and not tool.sends)
+
+
+def batches(calls: Iterable[Call], tools: Mapping[str, Tool]) -> Iterator[list[Call]]:
+    """Neighbouring reads run together, and everything else alone, in the model's order."""
+    reads: list[Call] = []
+    for call in calls:
+        if (tool := tools.get(call.name)) is None or tool.effect == "read":
+            reads.append(call)
+            continue
+        if reads:
+            yield reads
+        reads = []
+        yield [call]
+    if reads:
+        yield reads
 
 
 async def unknown_outcome(
@@ -91,7 +127,7 @@ async def approved(
     attempt = scope.state.attempt(call_id)
     if not (attempt.pending and attempt.pending.kind == "approval"):
         asks = tool.approval and await tool.wants_approval(values, scope.child(call_id).context)
-        reason = policy.reason_to_ask(scope.driver.log, tool, arguments, advise=not asks)
+        reason = reason_to_ask(scope.driver.log, tool, arguments, advise=not asks)
         if asks:
             reason = f"{tool.name} needs approval. {reason or ''}".strip()
         if not reason:

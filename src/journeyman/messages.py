@@ -1,11 +1,14 @@
 """What a model reads and writes, in a form that belongs to no provider."""
 
 import mimetypes
+from operator import add
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.json import encode
+from msgspec.structs import astuple
 
 Json: TypeAlias = dict[str, Any]
 Stop: TypeAlias = Literal["end", "length", "refusal"]
@@ -76,6 +79,13 @@ class ToolResult(Data, frozen=True, tag="tool", tag_field="role"):
 Message: TypeAlias = User | Assistant | ToolResult
 
 
+def size_of(message: Message) -> int:
+    """Roughly its bytes in a request. A file counts as about what an image costs."""
+    if isinstance(message, Assistant):
+        return len(encode(message))
+    return len(message.text.encode()) + 30 + 5000 * len(message.media)
+
+
 class Usage(Data, frozen=True):
     """Token counts. Input includes both cache counts, and output includes reasoning."""
 
@@ -91,11 +101,4 @@ class Usage(Data, frozen=True):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.requests + other.requests,
-        )
+        return Usage(*map(add, astuple(self), astuple(other)))

@@ -19,7 +19,7 @@ from journeyman.driver import Paused
 from journeyman.errors import LimitExceeded, ModelError, UsageError
 from journeyman.events import Briefed, Charged
 from journeyman.journal import today
-from journeyman.messages import Assistant, Json, Message, Usage
+from journeyman.messages import Assistant, Json, Message, Usage, size_of
 from journeyman.model import ModelCall, Reply
 from journeyman.scope import Scope, intercept
 
@@ -218,15 +218,9 @@ def _decoded(parts: bytes) -> tuple[str, Json]:
 
 
 def _most_tokens(messages: Sequence[Message]) -> int:
-    total = 0
-    for message in messages:
-        if isinstance(message, Assistant):
-            total += len(msgspec.json.encode(message))
-        else:
-            total += len(message.text.encode()) + 50
-            for media in message.media:
-                total += 50_000 if media.type.startswith("image/") else len(media.data) + 5000
-    return total
+    files = [file for one in messages if not isinstance(one, Assistant) for file in one.media]
+    extra = sum(45_000 if file.type.startswith("image/") else len(file.data) for file in files)
+    return sum(map(size_of, messages)) + 20 * len(messages) + extra
 
 
 def _cost(call: ModelCall, usage: Usage) -> float:

@@ -9,9 +9,7 @@ from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
-
-import msgspec
+from typing import Any, NamedTuple
 
 from journeyman.errors import (
     ContextOverflow,
@@ -21,9 +19,9 @@ from journeyman.errors import (
     Unavailable,
     UsageError,
 )
+from journeyman.messages import size_of
 from journeyman.model import Middleware, Model, ModelCall, Next, Reply
 from journeyman.models import resolve
-from journeyman.models.wire import size_of
 from journeyman.models.wrapper import Wrapper
 
 __all__ = ["fallback", "rate_limit"]
@@ -93,10 +91,10 @@ def rate_limit(
         if not isinstance(call, ModelCall):
             return await next(call)
         # Retries happen inside middleware, so the gate goes around the model itself.
-        model, limits = call.model, dict[float, tuple[_Limit, ...]]()
+        model, limits = call.model, dict[float, _Limit]()
         if isinstance(model, _Gated):
             limits, model = dict(model.limits), model.model
-        limits[per] = (*limits.get(per, ()), limit)
+        limits[per] = _Limit(*map(min, limit, limits.get(per, limit)))
         return await next(replace(call, model=_Gated(model, limits)))
 
     return limited
@@ -108,8 +106,7 @@ def _account(model: Model) -> Hashable:
     return model.id, getattr(model, "base_url", None)
 
 
-@dataclass(frozen=True)
-class _Limit:
+class _Limit(NamedTuple):
     requests: float
     tokens: float
     concurrency: float
@@ -132,7 +129,7 @@ class _Ledger:
         self._queue: deque[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = deque()
         self._requests = self._tokens = self._running = 0
 
-    async def enter(self, limits: tuple[_Limit, ...], tokens: int) -> _Entry:
+    async def enter(self, limit: _Limit, tokens: int) -> _Entry:
         place = _, woken = asyncio.get_running_loop(), asyncio.Event()
         with self._lock:
             self._queue.append(place)
@@ -140,7 +137,7 @@ class _Ledger:
             while True:
                 with self._lock:
                     woken.clear()
-                    wait = self._wait(limits, tokens) if self._queue[0] is place else None
+                    wait = self._wait(limit, tokens) if self._queue[0] is place else None
                     if wait == 0:
                         self._sent.append(entry := _Entry(time.monotonic() + self._per, 0, 0))
                         self._count(entry, 1, tokens)
@@ -161,15 +158,15 @@ class _Ledger:
                 self._count(entry, requests, tokens)
             self._wake()
 
-    def _wait(self, limits: tuple[_Limit, ...], tokens: int) -> float | None:
+    def _wait(self, limit: _Limit, tokens: int) -> float | None:
         """Seconds until there may be room, or `None` for until a request ends."""
         now = time.monotonic()
         while self._sent and self._sent[0].expires <= now:
             self._count(old := self._sent.popleft(), 0, 0)
             old.counted = False
-        if any(self._running >= limit.concurrency for limit in limits):
+        if self._running >= limit.concurrency:
             return None
-        full = any(self._requests >= x.requests or self._tokens + tokens > x.tokens for x in limits)
+        full = self._requests >= limit.requests or self._tokens + tokens > limit.tokens
         # A request that is larger than the limit goes alone, or it would wait for ever.
         return self._sent[0].expires - now if full and self._sent else 0
 
@@ -191,13 +188,12 @@ _ledgers: dict[Hashable, _Ledger] = {}
 
 
 class _Gated(Wrapper):
-    def __init__(self, model: Model, limits: dict[float, tuple[_Limit, ...]]) -> None:
+    def __init__(self, model: Model, limits: dict[float, _Limit]) -> None:
         super().__init__(model)
         self.limits = limits
 
     async def complete(self, call: ModelCall) -> Reply:
-        size = len(msgspec.json.encode([call.instructions, call.tools, call.output]))
-        size += sum(call.each_once(size_of, call.messages))
+        size = call.fixed_size() + sum(call.each_once(size_of, call.messages))
         requests, tokens = 1, size // 4 + (call.settings.max_tokens or 0)
         entered: list[tuple[_Ledger, _Entry]] = []
         try:

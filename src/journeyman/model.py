@@ -92,6 +92,10 @@ class ModelCall:
         asked = self.instructions, self.tools, self.output, self.settings
         return ModelCall(self.model, messages, *asked, self.listener, self.context, self.memo)
 
+    def fixed_size(self) -> int:
+        """Roughly the bytes of all but the messages."""
+        return len(msgspec.json.encode([self.instructions, self.tools, self.output]))
+
     def each_once(self, encode: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """`encode` applied to each item, reusing the results of this run's last request.
 

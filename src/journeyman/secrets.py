@@ -1,6 +1,7 @@
 """Values that must reach no journal, log, error or `repr`."""
 
 import json
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
@@ -11,25 +12,10 @@ from pydantic import SecretStr
 
 T = TypeVar("T")
 MASK = "[secret]"
-_IDENTIFIERS = frozenset(
-    {
-        "run",
-        "scope",
-        "id",
-        "call_id",
-        "pending_id",
-        "effect",
-        "kind",
-        "name",
-        "tool",
-        "digest",
-        "model",
-        "role",
-        "decision",
-        "stop",
-        "to",
-        "provider",
-    }
+# The fields that tie events together, which no mask may change.
+_IDENTIFIER = re.compile(
+    "run|scope|id|call_id|pending_id|effect|kind|name|tool|digest|model|role|decision|stop|to"
+    "|provider"
 )
 _live: dict[int, dict[str, bytes]] = {}  # each secret's spellings, and theirs within JSON
 
@@ -91,7 +77,7 @@ def _masked(value: Any, secrets: list[str]) -> Any:
             value = value.replace(secret, MASK)
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, msgspec.Struct):
-        names = set(value.__struct_fields__) - _IDENTIFIERS
+        names = [name for name in value.__struct_fields__ if not _IDENTIFIER.fullmatch(name)]
         changes = {name: _masked(getattr(value, name), secrets) for name in names}
         return msgspec.structs.replace(value, **changes)
     if isinstance(value, Mapping):

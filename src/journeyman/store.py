@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from journeyman.events import Briefed, Recorded, Status
+from journeyman.events import Briefed, Recorded, RunFailed, RunFinished, RunPaused, Status
 from journeyman.messages import Data
 
 Period: TypeAlias = Literal["day", "week", "month", "ever"]
+Events: TypeAlias = Sequence[Recorded]
 FORMAT = 1
 
 
@@ -45,7 +46,7 @@ class Claim(NamedTuple):
 
     epoch: int
     start: int
-    events: Sequence[Recorded]
+    events: Events
 
 
 class Store(Protocol):
@@ -62,25 +63,19 @@ class Store(Protocol):
         """
 
     async def append(
-        self,
-        log: str,
-        events: Sequence[Recorded],
-        *,
-        after: int,
-        epoch: int | None = None,
-        release: bool = False,
-        sync: bool = True,
-    ) -> Sequence[Recorded]:
+        self, log: str, events: Events, *, after: int, epoch: int | None = None, sync: bool = True
+    ) -> Events:
         """Add events if the log has exactly `after`. If not, add none and return those missed.
 
         Raises `Busy` if `epoch` is given and is no longer the log's, or if a run's id is taken.
+        The driver's claim ends with the events if `ends_drive` says so.
         Without `sync`, the events must survive the process, but need not survive a power cut.
         """
 
     async def release(self, log: str, epoch: int) -> None:
         """Give up a claim, if it still holds."""
 
-    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
+    async def read(self, log: str, start: int = 0) -> Events:
         """The events from position `start` on."""
 
     async def runs(self, query: Query) -> list[RunInfo]:
@@ -116,6 +111,10 @@ class Store(Protocol):
         """Add one to a count, which starts anew in a later window. A power cut may lose it."""
 
     def close(self) -> None: ...
+
+
+def ends_drive(events: Events) -> bool:
+    return bool(events) and type(events[-1]) in (RunPaused, RunFinished, RunFailed)
 
 
 def tenant_of(name: str | None) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from journeyman import events as e
-from journeyman import policy
 from journeyman.effects import Runner
+from journeyman.gates import may_start_early
 from journeyman.messages import Call
 from journeyman.output import Output
 from journeyman.scope import Scope
@@ -55,7 +55,7 @@ class Turn:
         call = self._scope.state.well_named(call, self._ids)
         tool = self._runner.tools.get(call.name)
         self._after_write |= bool(tool and tool.effect != "read")
-        if self.tools_may_start and not self._after_write and policy.may_start_early(tool):
+        if self.tools_may_start and not self._after_write and may_start_early(tool):
             self._runner.start_early(call)
 
     def discard(self, reason: str) -> None:

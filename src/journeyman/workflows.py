@@ -1,13 +1,14 @@
-"""Plain async functions, made as durable as an agent."""
+"""Plain async functions, made as durable as an agent, and their branches."""
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from journeyman import events as e
 from journeyman import steps
 from journeyman.context import Callback, Context, refuse_if_replayed
+from journeyman.driver import Paused
 from journeyman.errors import Diverged, UsageError
 from journeyman.jobs import Job, drive
 from journeyman.journal import JournalTarget
@@ -17,7 +18,7 @@ from journeyman.metering import in_time
 from journeyman.run import Run
 from journeyman.runnable import Runnable
 from journeyman.schema import RESULT, Signature
-from journeyman.scope import Scope, active
+from journeyman.scope import NotYet, Scope, active, together
 from journeyman.secrets import scrub
 from journeyman.stream import Stream
 from journeyman.threads import block_on
@@ -158,3 +159,81 @@ def workflow(function: Any = None, /, **options: Any) -> Any:
         return await parallel(*(support(text) for text in tickets))
     """
     return Workflow(function, **options) if function else lambda f: Workflow(f, **options)
+
+
+@overload
+async def parallel(
+    *branches: Awaitable[R], limit: int = 32, keep_errors: Literal[False] = False
+) -> list[R]: ...
+@overload
+async def parallel(
+    *branches: Awaitable[R], limit: int = 32, keep_errors: Literal[True]
+) -> list[R | Exception]: ...
+async def parallel(*branches: Awaitable[Any], limit: int = 32, keep_errors: bool = False) -> Any:
+    """Await all branches, `limit` at a time, and give their results in order.
+
+    Every branch settles before a pause or an error goes further, so one loses no other's work.
+    With `keep_errors`, a branch's exception stands in for its result.
+
+        summaries = await parallel(*(summarise(page) for page in pages), limit=8)
+    """
+    outcomes: list[Any] = [None] * len(branches)
+    raised: dict[int, BaseException] = {}
+    try:
+        if limit < 1 or any(not inspect.iscoroutine(branch) for branch in branches):
+            raise UsageError(
+                "parallel takes calls that are not awaited yet, as in parallel(a(1), b(2)) or "
+                "parallel(*calls), and a limit from 1 up."
+            )
+        scope = active()
+        group = scope and _group(scope, branches)
+        waiting = iter(enumerate(branches))
+
+        async def work() -> None:
+            for number, branch in waiting:
+                try:
+                    if scope and group:
+                        inner = group.child(str(number))
+                        inner.replayed = scope.replayed
+                        outcomes[number] = await steps.within(inner, scope, branch)
+                    else:
+                        outcomes[number] = await branch
+                except (Exception, Paused, NotYet) as error:
+                    outcomes[number] = raised[number] = error
+                if scope and scope.driver.fatal:
+                    return
+
+        await together(work() for _ in range(min(limit, len(branches))))
+        if scope and scope.driver.fatal:
+            raise scope.driver.fatal
+    finally:
+        for branch in filter(inspect.iscoroutine, branches):  # or those not begun would warn
+            branch.close()
+    errors = [raised[number] for number in sorted(raised)]
+    for pause in (error for error in errors if not isinstance(error, Exception)):
+        if scope and keep_errors:
+            steps.record_failures(scope)
+        raise pause  # before any error, which the code might catch and so lose the pause
+    if errors and not keep_errors:
+        raise errors[0]
+    return outcomes
+
+
+def _group(scope: Scope, branches: Sequence[Any]) -> Scope:
+    """The branches' arguments are checked first: in a changed order, a write could run twice."""
+    digest = steps.digest([_arguments(branch, scope) for branch in branches])
+    key = steps.next_key(scope, "parallel", digest, "idempotent")
+    if not scope.state.attempt(key).started:
+        scope.note(e.StepStarted(key, "parallel", digest))
+    return scope.child(key)
+
+
+def _arguments(branch: Any, scope: Scope) -> list[Any]:
+    if not branch.cr_frame:
+        raise UsageError("parallel was given a call that has been awaited already.")
+    names = inspect.getargs(branch.cr_code)
+    values = branch.cr_frame.f_locals
+    found = [values.get(name) for name in names.args if name != "self"]
+    found += values.get(names.varargs, ())
+    found += [item for _, item in sorted(values.get(names.varkw, {}).items())]
+    return [value for value in found if not steps.is_deps(value, scope)]

@@ -66,10 +66,8 @@ class _Draft:
         return parse_call(self.id, self.name, "".join(self.parts))
 
     def is_whole(self) -> bool:
-        return bool(self.parts) and self.parts[-1].rstrip()[-1:] == "}" and self._parses()
-
-    def _parses(self) -> bool:
-        return self.call().malformed is None
+        is_closed = bool(self.parts) and self.parts[-1].rstrip()[-1:] == "}"
+        return is_closed and self.call().malformed is None
 
 
 class Calls:

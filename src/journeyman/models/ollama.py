@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from journeyman.errors import ContextOverflow, ModelError
-from journeyman.messages import Assistant, Json, ToolResult
+from journeyman.messages import Assistant, Json, ToolResult, size_of
 from journeyman.model import ModelCall, Reply
 from journeyman.models import wire
 from journeyman.models.chat import function_tool
@@ -87,7 +87,7 @@ class Ollama(RemoteModel):
 
     async def post(self, call: ModelCall) -> Reply:
         fixed = len(call.instructions) + sum(map(len, call.each_once(_tool, call.tools)))
-        likely = (fixed + sum(call.each_once(wire.size_of, call.messages))) // 3
+        likely = (fixed + sum(call.each_once(size_of, call.messages))) // 3
         while self._context < likely + _REPLY_ROOM and self._grow(self._context):
             pass
         while True:

@@ -74,7 +74,8 @@ def _close_abandoned(at_exit: bool = False) -> None:
 class EventSplitter:
     """Cuts a stream of bytes into the data of its server-sent events, in linear time."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_line: bool = False) -> None:
+        self._by_line = by_line  # for streams that have one JSON value on each line
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
         self._after_cr = False
@@ -82,18 +83,13 @@ class EventSplitter:
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        if b"\r" in chunk:
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = chunk.split(b"\n")
+        self._after_cr, lines = chunk.endswith(b"\r"), chunk.splitlines()
+        rest = [] if chunk[-1:] in b"\r\n" else [lines.pop()]
         if lines and self._unfinished:
-            lines[0] = b"".join([*self._unfinished, lines[0]])
-            self._unfinished.clear()
-        if rest:
-            self._unfinished.append(rest)
-        return self._events(lines)
-
-    def _events(self, lines: list[bytes]) -> list[bytes]:
+            lines[0], self._unfinished = b"".join([*self._unfinished, lines[0]]), []
+        self._unfinished += rest
+        if self._by_line:
+            return [line for line in lines if line.strip()]
         events, data = [], self._data
         for line in lines:
             if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
@@ -102,13 +98,6 @@ class EventSplitter:
                 events.append(b"\n".join(data))
                 data.clear()
         return events
-
-
-class LineSplitter(EventSplitter):
-    """For streams that have one JSON value on each line."""
-
-    def _events(self, lines: list[bytes]) -> list[bytes]:
-        return [line for line in lines if line.strip()]
 
 
 class Reader(Protocol):
@@ -195,16 +184,15 @@ class Endpoint:
                 while status is None or status < 200:
                     response, content = await protocol.read()
                     status = response.code
-                if status != 200:
-                    raise _advised(refusal(status, await _body(content, raw)), response.headers)
-                self.server = response.headers.get("Server")
                 kind = response.headers.get("Content-Type", "")
-                if "ndjson" in kind:
-                    await self._read_events(content, LineSplitter(), reader, deadline, raw)
-                elif "json" in kind:
-                    reader.whole(await _body(content, raw))
-                else:
-                    await self._read_events(content, EventSplitter(), reader, deadline, raw)
+                is_whole = status != 200 or ("json" in kind and "ndjson" not in kind)
+                splitter = None if is_whole else EventSplitter("ndjson" in kind)
+                has_events = await self._read(content, splitter, reader, deadline, raw)
+                if status != 200:
+                    raise _advised(refusal(status, b"".join(raw)), response.headers)
+                self.server = response.headers.get("Server")
+                if not has_events:  # JSON may come under any content type
+                    reader.whole(b"".join(raw))
                 # llama.cpp hangs up after a stream, unannounced.
                 if self.server != "llama.cpp" and not transport.get_write_buffer_size():
                     connection.release()
@@ -245,43 +233,30 @@ class Endpoint:
         cause = type(error).__name__
         return Unavailable(f"The connection to {self.name} broke ({cause}).", billed=True)
 
-    async def _read_events(
+    async def _read(
         self,
         content: aiohttp.StreamReader,
-        splitter: EventSplitter,
+        splitter: EventSplitter | None,
         reader: Reader,
         deadline: Deadline,
         raw: list[bytes],
-    ) -> None:
+    ) -> bool:
+        """Pass on the body's events, and give whether it had any. If not, `raw` has all of it."""
         size, has_events = 0, False
-        while chunk := await content.readany():
-            size = _within_limit(size + len(chunk))
-            if events := splitter.feed(chunk):  # comments keep a connection open, but are no news
-                has_events = True
-                deadline.move(self._stall_timeout)
-            if taps or not has_events:  # a JSON reply under the wrong content type has none
+        while True:
+            chunk = await content.readany()
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                megabytes = MAX_REPLY_BYTES >> 20
+                raise ModelError(f"The reply is larger than {megabytes} MB.", billed=True)
+            if taps or not has_events:
                 raw.append(chunk)
-            for data in events:
-                reader.event(data)
-        last = splitter.feed(b"\n\n")
-        for data in last:
-            reader.event(data)
-        if not has_events and not last:
-            reader.whole(b"".join(raw))
-
-
-async def _body(content: aiohttp.StreamReader, parts: list[bytes]) -> bytes:
-    size = 0
-    while not content.at_eof():
-        parts.append(await content.readany())
-        size = _within_limit(size + len(parts[-1]))
-    return b"".join(parts)
-
-
-def _within_limit(size: int) -> int:
-    if size > MAX_REPLY_BYTES:
-        raise ModelError(f"The reply is larger than {MAX_REPLY_BYTES >> 20} MB.", billed=True)
-    return size
+            if events := splitter and splitter.feed(chunk or b"\n\n"):
+                has_events = True
+                deadline.move(self._stall_timeout)  # but not for comments, which are no progress
+                for data in events:
+                    reader.event(data)
+            if not chunk:
+                return has_events
 
 
 def _advised(error: ModelError, headers: Mapping[str, str]) -> ModelError:

@@ -9,7 +9,6 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeAlias, TypeVar
 
-from msgspec.json import encode
 from msgspec.structs import replace
 
 from journeyman.errors import UsageError
@@ -103,13 +102,6 @@ def shown_apart(results: Sequence[Heard]) -> list[User]:
 
 def data_url(media: Media) -> str:
     return f"data:{media.type};base64,{base64.b64encode(media.data).decode()}"
-
-
-def size_of(message: Message) -> int:
-    """Roughly its bytes of text. A file counts as about what an image costs."""
-    if isinstance(message, Assistant):
-        return len(encode([message.text, message.reasoning, message.calls]))
-    return len(message.text.encode()) + 6000 * len(message.media)
 
 
 @lru_cache(maxsize=64)

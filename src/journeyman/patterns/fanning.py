@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from journeyman import events as e
-from journeyman.branches import parallel
 from journeyman.context import settled
 from journeyman.errors import JourneymanError, UsageError
 from journeyman.patterns.workers import GaveUp, Worker, at_least, work
 from journeyman.scope import active
+from journeyman.workflows import parallel
 
 A = TypeVar("A")
 B = TypeVar("B")

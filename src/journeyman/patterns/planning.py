@@ -14,7 +14,6 @@ from typing_extensions import TypeVar
 
 from journeyman import events as e
 from journeyman.agent import Agent
-from journeyman.branches import parallel
 from journeyman.errors import StepFailed, UsageError
 from journeyman.model import Model
 from journeyman.patterns.workers import (
@@ -29,6 +28,7 @@ from journeyman.patterns.workers import (
     work,
 )
 from journeyman.scope import Scope, active
+from journeyman.workflows import parallel
 
 T = TypeVar("T", default=str)
 _PLANNER = """\

@@ -3,14 +3,13 @@
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from journeyman.errors import Busy
 from journeyman.events import STATUS_AFTER, Answered, Recorded, RunStarted
-from journeyman.store import Claim, Period, Query, RunInfo, mentions, tenant_of
+from journeyman.store import Claim, Events, Period, Query, RunInfo, ends_drive, mentions, tenant_of
 
 
 @dataclass(slots=True)
@@ -44,15 +43,8 @@ class MemoryStore:
             return Claim(kept.epoch, start, kept.events[start:])
 
     async def append(
-        self,
-        log: str,
-        events: Sequence[Recorded],
-        *,
-        after: int,
-        epoch: int | None = None,
-        release: bool = False,
-        sync: bool = True,
-    ) -> Sequence[Recorded]:
+        self, log: str, events: Events, *, after: int, epoch: int | None = None, sync: bool = True
+    ) -> Events:
         with self._lock:
             kept = self._logs.get(log) or _Log()
             if epoch not in (None, kept.epoch) or len(kept.events) < after:
@@ -77,7 +69,7 @@ class MemoryStore:
                 ):
                     self._active.add(event.run)
             kept.events += events
-            kept.driven &= not release
+            kept.driven &= not (epoch and ends_drive(events))
             self._logs[log] = kept
             return ()
 
@@ -85,7 +77,7 @@ class MemoryStore:
         if (kept := self._logs.get(log)) and kept.epoch == epoch:
             kept.driven = False
 
-    async def read(self, log: str, start: int = 0) -> Sequence[Recorded]:
+    async def read(self, log: str, start: int = 0) -> Events:
         return kept.events[start:] if (kept := self._logs.get(log)) else []
 
     async def runs(self, query: Query) -> list[RunInfo]:

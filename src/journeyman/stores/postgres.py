@@ -4,15 +4,15 @@ import asyncio
 import time
 import weakref
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import msgspec
 
 from journeyman.errors import Busy
-from journeyman.events import STATUS_AFTER, Answered, Recorded
-from journeyman.store import Claim
+from journeyman.events import STATUS_AFTER, Answered
+from journeyman.store import Claim, Events, ends_drive
 from journeyman.stores.postgres_database import PostgresDatabase, Session, Url
 from journeyman.stores.sql import SqlStore, find_log, list_runs
 
@@ -98,22 +98,15 @@ class PostgresStore(SqlStore):
             raise
 
     async def append(
-        self,
-        log: str,
-        events: Sequence[Recorded],
-        *,
-        after: int,
-        epoch: int | None = None,
-        release: bool = False,
-        sync: bool = True,
-    ) -> Sequence[Recorded]:
-        data = [msgspec.json.encode(event) for event in events]
+        self, log: str, events: Events, *, after: int, epoch: int | None = None, sync: bool = True
+    ) -> Events:
+        data, release = [msgspec.json.encode(event) for event in events], ends_drive(events)
         values = [log, after, epoch, release, data, [*map(zlib.crc32, data)]]
         values.append(events[-1].time if events else None)
         is_listed = any(type(one) in STATUS_AFTER or type(one) is Answered for one in events)
         began, tries = time.monotonic(), 0
 
-        def work(db: Session) -> Sequence[Recorded]:
+        def work(db: Session) -> Events:
             nonlocal tries
             tries += 1
             with db.raw.transaction() if is_listed else nullcontext():

@@ -4,7 +4,7 @@ import asyncio
 import time
 import weakref
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from journeyman.errors import Busy, JournalError
-from journeyman.events import Recorded
-from journeyman.store import Claim
+from journeyman.store import Claim, Events, ends_drive
 from journeyman.stores.database import Connection, Database
 from journeyman.stores.presence import Presence
 from journeyman.stores.sql import SqlStore, find_log, list_runs
@@ -95,18 +94,11 @@ class SQLiteStore(SqlStore):
             raise
 
     async def append(
-        self,
-        log: str,
-        events: Sequence[Recorded],
-        *,
-        after: int,
-        epoch: int | None = None,
-        release: bool = False,
-        sync: bool = True,
-    ) -> Sequence[Recorded]:
+        self, log: str, events: Events, *, after: int, epoch: int | None = None, sync: bool = True
+    ) -> Events:
         encoded = [msgspec.json.encode(event) for event in events]
 
-        def work(db: Connection) -> Sequence[Recorded]:
+        def work(db: Connection) -> Events:
             for stale in list(self._unreleased):
                 self._release(db, stale, self._unreleased.pop(stale))
             id, size, last, *_ = find_log(db, log)
@@ -124,7 +116,7 @@ class SQLiteStore(SqlStore):
                     [size + len(events), events[-1].time, id],
                 )
                 list_runs(db, id, enumerate(events, size))
-            if release and epoch:
+            if epoch and ends_drive(events):
                 self._release(db, log, epoch)
             return ()
 
