@@ -3,7 +3,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 from support import chat, journeyman, of
@@ -349,6 +349,7 @@ DATA = st.recursive(
 
 
 @given(DATA)
+@example("...\n")
 def test_any_data_survives_a_fixture(data):
     assert Document("fixture", as_yaml({"data": data}), False).data == {"data": data}
 

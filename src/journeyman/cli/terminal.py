@@ -1,5 +1,6 @@
 """Output to a terminal, where text from models and tools must stay text."""
 
+import io
 import json
 import logging
 import shlex
@@ -16,10 +17,10 @@ from journeyman.display import safe
 def prepare() -> None:
     """Set up the streams and the log. Other libraries' warnings too may quote a server."""
     for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if sys.platform == "win32" and stream:  # whose pipes would have a legacy code page
-            stream.reconfigure(encoding="utf-8", errors=stream.errors)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
-        reconfigure(errors="backslashreplace")
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)  # pipes have a code page
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = handler = _Said()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.getLogger("journeyman").handlers = [handler]

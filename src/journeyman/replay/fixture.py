@@ -76,4 +76,4 @@ _Readable.add_representer(str, _Readable.text)
 def as_yaml(value: Any) -> str:
     plain = msgspec.json.decode(msgspec.json.encode(value))
     text = yaml.dump(plain, Dumper=_Readable, sort_keys=False, allow_unicode=True, width=100)
-    return text.removesuffix("...\n")
+    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
