@@ -1,5 +1,6 @@
 """What a log of events adds up to. Nothing here waits, or touches the world."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec import UNSET
@@ -28,14 +29,14 @@ class Log:
         self.started: e.RunStarted | None = None
         self.status: e.Status = "finished"
         self.events: list[e.Recorded] = []
-        self.scopes: dict[str, State] = {"": self.root}
+        self.scopes = defaultdict(State, {"": self.root})
         self.waiting: dict[str, e.Asked] = {}
         self.answered = False  # since the run last paused
         for event in events:
             self.apply(event)
 
     def state(self, scope: str) -> State:
-        return self.scopes.get(scope) or self.scopes.setdefault(scope, State())
+        return self.scopes[scope]
 
     @property
     def payer(self) -> str | None:
@@ -47,7 +48,7 @@ class Log:
 
     def apply(self, event: e.Recorded) -> e.Recorded:
         """Take in an event, and return it with what the journal leaves out put back."""
-        state = self.state(event.scope)
+        state = self.scopes[event.scope]
         match event:
             case e.ModelReplied():
                 state.on_replied(event)
@@ -152,4 +153,4 @@ class Log:
         self.root.end_run(self.status == "finished")
         self.run_ids.add(event.run)
         self.started, self.status, self.answered = event, "running", False
-        self.events, self.scopes, self.waiting = [], {"": self.root}, {}
+        self.events, self.scopes, self.waiting = [], defaultdict(State, {"": self.root}), {}

@@ -4,6 +4,7 @@ So a run that starts and a run that resumes after a crash take the same path.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from itertools import product
@@ -144,7 +145,7 @@ class _Loop:
             turn = self.turn = Turn(scope, self.runner, brief.output, held)
             turn.tools_may_start = not checks
             call = replace(call, listener=turn)
-        began = asyncio.get_running_loop().time()
+        began = time.perf_counter()
         asking = scope.child(f"~turn{state.replies}").enter(self.meter(call))
         reply = await (self.beside_guards(asking, checks) if checks else asking)
         if not isinstance(reply, Reply):
@@ -159,7 +160,7 @@ class _Loop:
             turn.end(message.text)
         if reply.stop != "end":
             self.runner.drop_early()
-        seconds = round(asyncio.get_running_loop().time() - began, 4)
+        seconds = round(time.perf_counter() - began, 4)
         model = reply.model or brief.model.id
         event = e.ModelReplied(message, reply.usage, model, reply.stop, seconds, reply.usd)
         self.withheld = scope.note(event, show=not brief.output_guards)

@@ -68,7 +68,7 @@ class Scope(msgspec.Struct, eq=False):
 
     @property
     def state(self) -> State:
-        return self.driver.log.state(self.path)
+        return self.driver.log.scopes[self.path]
 
     @property
     def context(self) -> Context:

@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
-from journeyman.events import Briefed, Recorded, RunFailed, RunFinished, RunPaused, Status
+from journeyman.events import STATUS_AFTER, Answered, Briefed, Recorded, Status
 from journeyman.messages import Data
 
 Period: TypeAlias = Literal["day", "week", "month", "ever"]
 Events: TypeAlias = Sequence[Recorded]
 FORMAT = 1
+LISTED = frozenset({*STATUS_AFTER, Answered})  # the events that change how a run is listed
 
 
 class RunInfo(Data, frozen=True):
@@ -114,7 +115,7 @@ class Store(Protocol):
 
 
 def ends_drive(events: Events) -> bool:
-    return bool(events) and type(events[-1]) in (RunPaused, RunFinished, RunFailed)
+    return bool(events) and STATUS_AFTER.get(type(events[-1])) in ("paused", "finished", "failed")
 
 
 def tenant_of(name: str | None) -> str:

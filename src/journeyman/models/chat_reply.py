@@ -122,7 +122,7 @@ class Calls:
         for draft in self.drafts:
             call = draft.call()
             may_be_echo = call.id or (before and before.named_again)
-            if not (may_be_echo and any(call == other for other, _ in found)):
+            if not (found and may_be_echo and any(call == other for other, _ in found)):
                 found.append((call, draft.extra))
             before = draft
         return found
@@ -215,14 +215,15 @@ class ChatDecoder:
         if not stop or lost_calls or not (self._ended or self._finish):
             raise half_a_reply(self._model, self._finish)
         text, reasoning = self._text.finish()
-        if any(extra for _, extra in found):
-            self._kept["calls"] = [extra for _, extra in found]
+        calls, extras = zip(*found, strict=True) if found else ((), ())
+        if any(extras):
+            self._kept["calls"] = list(extras)
         opaque = Opaque(self._model, self._kept) if self._kept else None
-        message = Assistant(text, tuple(call for call, _ in found), reasoning, opaque)
+        message = Assistant(text, calls, reasoning, opaque)
         stop = "refusal" if self._refused else stop
         # OpenRouter says what it charged, which with the user's own key is only its fee.
         cost = None if self._usage.get("is_byok", True) else self._usage.get("cost")
-        usd = float(cost) if isinstance(cost, int | float) and cost >= 0 else None
+        usd = float(cost) if isinstance(cost, (int, float)) and cost >= 0 else None
         return Reply(message, usage_of(self._usage, "prompt", "completion"), stop, usd=usd)
 
 

@@ -255,7 +255,7 @@ class Endpoint:
                 deadline.move(self._stall_timeout)  # but not for comments, which are no progress
                 for data in events:
                     reader.event(data)
-            if not chunk:
+            if not chunk or (not splitter and content.at_eof()):
                 return has_events
 
 

@@ -8,8 +8,18 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from journeyman.errors import Busy
-from journeyman.events import STATUS_AFTER, Answered, Recorded, RunStarted
-from journeyman.store import Claim, Events, Period, Query, RunInfo, ends_drive, mentions, tenant_of
+from journeyman.events import STATUS_AFTER, Recorded, RunStarted
+from journeyman.store import (
+    LISTED,
+    Claim,
+    Events,
+    Period,
+    Query,
+    RunInfo,
+    ends_drive,
+    mentions,
+    tenant_of,
+)
 
 
 @dataclass(slots=True)
@@ -51,27 +61,27 @@ class MemoryStore:
                 raise Busy.lost(log)
             if len(kept.events) > after:
                 return kept.events[after:]
-            for event in events:
-                if type(event) is RunStarted and event.run in self._runs:
-                    raise Busy.taken(event.run)
-            for event in events:
-                if isinstance(event, RunStarted):
-                    kept.runs.append(event.run)
-                    self._runs[event.run] = RunInfo(
-                        event.run, log, event.name, event.user, "running", event.time, event.time
-                    )
-                elif status := STATUS_AFTER.get(type(event)):
-                    info = self._runs[event.run]
-                    self._runs[event.run] = replace(info, status=status, updated=event.time)
-                    self._active.discard(event.run)
-                if STATUS_AFTER.get(type(event)) == "running" or (
-                    isinstance(event, Answered) and self._runs[event.run].status == "paused"
-                ):
-                    self._active.add(event.run)
+            if listed := [event for event in events if type(event) in LISTED]:
+                self._list(log, kept, listed)
+                kept.driven &= not (epoch and ends_drive(events))
             kept.events += events
-            kept.driven &= not (epoch and ends_drive(events))
             self._logs[log] = kept
             return ()
+
+    def _list(self, log: str, kept: _Log, events: Events) -> None:
+        for event in events:
+            if type(event) is RunStarted and event.run in self._runs:
+                raise Busy.taken(event.run)
+        for event in events:
+            run, time = event.run, event.time
+            if type(event) is RunStarted:
+                kept.runs.append(run)
+                self._runs[run] = RunInfo(run, log, event.name, event.user, "running", time, time)
+            if status := STATUS_AFTER.get(type(event)):
+                self._runs[run] = replace(self._runs[run], status=status, updated=time)
+                (self._active.add if status == "running" else self._active.discard)(run)
+            elif self._runs[run].status == "paused":
+                self._active.add(run)
 
     async def release(self, log: str, epoch: int) -> None:
         if (kept := self._logs.get(log)) and kept.epoch == epoch:

@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from journeyman.errors import Busy
-from journeyman.events import STATUS_AFTER, Answered
-from journeyman.store import Claim, Events, ends_drive
+from journeyman.store import LISTED, Claim, Events, ends_drive
 from journeyman.stores.postgres_database import PostgresDatabase, Session, Url
 from journeyman.stores.sql import SqlStore, find_log, list_runs
 
@@ -103,7 +102,7 @@ class PostgresStore(SqlStore):
         data, release = [msgspec.json.encode(event) for event in events], ends_drive(events)
         values = [log, after, epoch, release, data, [*map(zlib.crc32, data)]]
         values.append(events[-1].time if events else None)
-        is_listed = any(type(one) in STATUS_AFTER or type(one) is Answered for one in events)
+        is_listed = any(type(one) in LISTED for one in events)
         began, tries = time.monotonic(), 0
 
         def work(db: Session) -> Events:
