@@ -19,9 +19,8 @@ import pytest
 
 from journeyman.errors import ContextOverflow, ModelError, UnknownModel, UsageError
 from journeyman.messages import Assistant, Call, Media, ToolResult, User
-from journeyman.model import ModelCall, Reply, Settings
+from journeyman.model import ModelCall, Settings
 from journeyman.models.local import Abandoned, Local, gguf_path
-from journeyman.models.local.prompted import with_prompted_tools
 from journeyman.toolkit import ToolSpec
 
 QWEN, SMOL = "Qwen/Qwen3-4B-GGUF", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -204,33 +203,6 @@ async def test_even_random_weights_make_a_valid_call_and_stream_no_markup(model)
     [call] = reply.message.calls
     assert (call.name, reply.message.text, heard.deltas) == ("paint", "", [])
     assert call.arguments in COLOURS
-
-
-@pytest.mark.parametrize(
-    ("picked", "follow_up", "expected"),
-    [
-        ("red", [], []),
-        ("red blue blue", [], ["blue"]),
-        ("red blue", ["And blue?"], ["blue"]),
-        ("red;red", ["Paint it red once more."], ["red"]),
-        ("red;", ["Thanks!"], []),
-    ],
-)
-async def test_calls_that_a_model_merely_repeats_are_not_made(picked, follow_up, expected):
-    def markup(colours):
-        listed = [{"name": "paint", "arguments": {"colour": one}} for one in colours.split()]
-        return f"<tool_call>{json.dumps(listed)}</tool_call>"
-
-    texts = iter([*map(markup, picked.split(";")), "Done."])
-
-    async def scripted(call):
-        return Reply(Assistant(next(texts)))
-
-    history = [User("Red."), Assistant(calls=(Call("1", "paint", {"colour": "red"}),))]
-    history += [ToolResult("1", "paint", "ok"), *map(User, follow_up)]
-    reply = await with_prompted_tools(ModelCall(Local(), history, tools=[PAINT]), scripted)
-    assert [call.arguments["colour"] for call in reply.message.calls] == expected
-    assert reply.message.text == ("" if expected else "Done.")
 
 
 async def test_a_call_that_is_cut_short_is_not_made(model):

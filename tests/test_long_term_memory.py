@@ -226,13 +226,11 @@ async def test_a_deletion_that_nobody_asked_for_needs_approval(memory, prompt):
     assert (run.status, await texts(memory)) == ("paused", ["Has asthma."])
 
 
-async def test_a_local_model_reads_the_prompt_last_and_corrects_no_unrelated_fact(memory):
+async def test_a_local_model_corrects_no_unrelated_fact(memory):
     await memory.add("Has asthma.")
     small = agent(memory, call("correct_fact", old="Has asthma.", new="Lives in Oslo."))
     small.model.provider = "local"
     await small.run("I live in Oslo.")
-    facts, prompt = small.model.requests[0].messages[0].text.split("\n\n")
-    assert ("asthma" in facts, prompt) == (True, "New question: I live in Oslo.")
     assert await texts(memory) == ["Has asthma.", "Lives in Oslo."]
 
 

@@ -29,6 +29,7 @@ class ToolSpec(Data, frozen=True):
     name: str
     description: str
     schema: Json
+    reads: bool = False  # it changes nothing, so a wrong call does no harm
 
 
 class ToolOptions(TypedDict, total=False):
@@ -122,16 +123,16 @@ class Tool(Generic[P, R]):
             if self.schema is None:
                 found = Parameters(self.signature)
                 self.parse: Callable[[Json], Json] = found.parse
-                spec = ToolSpec(self.name, self.description or found.description, found.schema)
+                description, schema = self.description or found.description, found.schema
             else:
                 self.parse = checker(self.schema)
                 description = self.description or inspect.getdoc(self.function) or ""
-                spec = ToolSpec(self.name, description, {"type": "object", **self.schema})
+                schema = {"type": "object", **self.schema}
         except Exception as error:
             cause = first_line(error)
             raise UsageError(f"Cannot build a schema for the tool {self.name}: {cause}") from None
-        self.check_names(spec.schema.get("properties", ()))
-        return spec
+        self.check_names(schema.get("properties", ()))
+        return ToolSpec(self.name, description, schema, self.effect == "read" and not self.sends)
 
     def check_names(self, parameters: Collection[str]) -> None:
         known = [*parameters, *self.signature.injected]

@@ -4,10 +4,9 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 from weakref import WeakSet
 
@@ -20,8 +19,7 @@ from journeyman.home import home
 from journeyman.index import EmbedderChoice, Index, Item, Source, Where
 from journeyman.memory import places
 from journeyman.memory.claims import claims, contradicts, news
-from journeyman.messages import Json, Message, User
-from journeyman.model import ModelCall, Next
+from journeyman.messages import Json, Message
 from journeyman.scope import active
 from journeyman.secrets import scrub
 from journeyman.toolkit import Tool
@@ -191,12 +189,6 @@ class Memory:
         lines = [line for line in dict.fromkeys(_shown(facts)) if line not in seen]
         return "\n".join([_HEADING, *lines]) if lines else None
 
-    async def middleware(self, call: Any, next: Next) -> Any:
-        """A small model takes what it read last for the request, so its facts go first."""
-        if isinstance(call, ModelCall) and call.tools and call.model.provider == "local":
-            call = replace(call, messages=call.each_once(_facts_first, call.messages))
-        return await next(call)
-
     def _of(self, user: str | None) -> Index:
         if not isinstance(user, str | None):
             raise UsageError(f"A user is named by text, not by {type(user).__name__}.")
@@ -300,15 +292,6 @@ class Memory:
             if facts := [one for one in facts if tainted or not one.untrusted]:
                 lines += [heading, *_shown(facts)]
         return "\n".join(lines)
-
-
-def _facts_first(message: Message) -> Message:
-    prompt, heading, rest = message.text.partition(f"\n\n{_HEADING}\n")
-    if not (heading and isinstance(message, User)):
-        return message
-    facts, gap, rest = rest.partition("\n\n")
-    text = f"{_HEADING}\n{facts}\n\nNew question: {prompt}{gap}{rest}"
-    return msgspec.structs.replace(message, text=text)
 
 
 def _is_unasked() -> bool:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from journeyman.models.presets import OpenRouter as OpenRouter
     from journeyman.models.react_protocol import react as react
     from journeyman.models.responses import OpenAIResponses as OpenAIResponses
+    from journeyman.models.small import guided as guided
     from journeyman.models.steps_protocol import steps as steps
 
 _MODULES = {
@@ -37,6 +38,7 @@ _MODULES = {
     ],
     "react_protocol": ["react"],
     "responses": ["OpenAIResponses"],
+    "small": ["guided"],
     "steps_protocol": ["steps"],
 }
 

@@ -45,9 +45,10 @@ def resolve(model: str | Model | None, *, base_url: str | None = None, **options
         raise UsageError(f"A model must be a name or a Model, not {type(model).__name__}.")
     prefix, colon, name = (part.strip() for part in model.partition(":"))
     provider = _SPELLINGS.get(prefix.lower(), prefix.lower())
-    if provider in ("react", "steps") and colon:
+    if provider in ("react", "steps", "guided") and colon:
         inner = resolve(name, base_url=base_url, **options)
-        return models.react(inner) if provider == "react" else models.steps(inner)
+        wrap: Callable[[Model], Model] = getattr(models, provider)
+        return wrap(inner)
     if provider == "local":
         if base_url:
             raise UsageError("A base URL needs the name of a model that it serves.")

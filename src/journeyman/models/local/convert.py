@@ -24,7 +24,7 @@ Array: TypeAlias = NDArray[Any]
 
 _QUANTISATIONS = ("Q4_0", "Q8_0", "F16")
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_SMALL_MODEL = 1_000_000_000  # weights; below this, four bits cost much and save little
+_SMALL_MODEL = 3_000_000_000  # weights; below this, four bits cost much and save little
 _BATCH = 1 << 18  # weights in memory as floats at one time
 
 

@@ -4,25 +4,24 @@ import json
 from collections.abc import Sequence
 
 from journeyman.messages import Json
+from journeyman.models.small.picking import CLOSING, MOST_CALLS, OPENING, closed
 from journeyman.toolkit import ToolSpec
 
 # Given free whitespace, a small model pads without end. Without `lenient`, one keyword that
 # llguidance lacks, such as uniqueItems, would switch off the whole grammar.
 _STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _OPTIONS = {"x-guidance": {**_STYLE, "lenient": True, "coerce_one_of": True}}
-_MOST_CALLS = 8  # in one reply, so that a model that repeats itself comes to an end
-OPENING, CLOSING = "<tool_call>", "</tool_call>"
 
 
 def value_grammar(schema: Json) -> str:
     return _grammar(f"start: {_fitting(schema)}")
 
 
-def calls_grammar(tools: Sequence[ToolSpec], *, required: bool) -> str:
+def calls_grammar(tools: Sequence[ToolSpec], required: bool) -> str:
     """A tagged JSON list of calls or, unless one is required, the first letters of a sentence."""
     no_calls = "" if required else f' | "{OPENING}[]{CLOSING}" | /[^<\\s][^<]{{0,15}}/'
     rules = [
-        f'start: "{OPENING}[" call (", " call){{0,{_MOST_CALLS - 1}}} "]{CLOSING}"{no_calls}',
+        f'start: "{OPENING}[" call (", " call){{0,{MOST_CALLS - 1}}} "]{CLOSING}"{no_calls}',
         "call: " + " | ".join(f"call_{n}" for n in range(len(tools))),
     ]
     for n, tool in enumerate(tools):
@@ -33,8 +32,7 @@ def calls_grammar(tools: Sequence[ToolSpec], *, required: bool) -> str:
 
 
 def _fitting(schema: Json) -> str:
-    closed = {"additionalProperties": False} if "properties" in schema else {}
-    return f"%json {json.dumps({**closed, **schema, **_OPTIONS})}"
+    return f"%json {json.dumps(closed(schema) | _OPTIONS)}"
 
 
 def _grammar(*rules: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from threading import Event, Lock
 
@@ -15,10 +14,10 @@ from journeyman.models.chat import OpenAIChat
 from journeyman.models.chat_reply import ChatDecoder
 from journeyman.models.failures import check_choice, is_forced
 from journeyman.models.local.engine import Engine, shared_engine
-from journeyman.models.local.grammar import value_grammar
+from journeyman.models.local.grammar import calls_grammar, value_grammar
 from journeyman.models.local.progress import holding
-from journeyman.models.local.prompted import with_prompted_tools
 from journeyman.models.local.sources import default_name, locate
+from journeyman.models.small import Guided
 from journeyman.models.wire import readable
 from journeyman.schema import checker
 from journeyman.threads import in_thread
@@ -39,12 +38,13 @@ class Local(Model):
         window: The context size in tokens, lowered on loading to what the model was trained for.
         threads: By default up to four cores, or half of them if that is more.
         native_tools: Whether to present tools through the chat template, if it can. Otherwise
-            Journeyman's own prompt presents them.
+            the model is guided, as by `guided`.
     """
 
     provider = "local"
     price = Price(0, 0)
     media_types = ()
+    guide = Guided
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Local(Model):
 
     async def _answer(self, engine: Engine, call: ModelCall) -> Reply:
         if not self._native_tools:
-            return await with_prompted_tools(call, partial(self._ask, engine))
+            return await self.guide(_Plain(self, engine), calls_grammar).complete(call)
         reply = await self._ask(engine, call)
         if not (call.tools and call.output) or _settles(reply, call.output):
             return reply
@@ -144,6 +144,17 @@ class Local(Model):
                 f"holds {error['n_ctx']:,}. Shorten it, or pass a larger window to Local."
             )
         return ModelError(f"{self.id} could not answer: {str(error.get('message'))[:500]}")
+
+
+class _Plain(Model):
+    """The loaded model as the guide sees it: text in, text out."""
+
+    def __init__(self, local: Local, engine: Engine) -> None:
+        self.provider, self.name = local.provider, local.name
+        self._local, self._engine = local, engine
+
+    async def complete(self, call: ModelCall) -> Reply:
+        return await self._local._ask(self._engine, call)
 
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
