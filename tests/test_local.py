@@ -392,9 +392,30 @@ def test_a_refused_default_falls_back_in_one_line_and_is_not_asked_for_again(hub
     tiny_llama(hub.root / SMOL)
     line = f"Using {SMOL}, because the hub did not give out {QWEN}.\n"
     name, said = hub.fetch()
-    assert name == "HuggingFaceTB--SmolLM2-1.7B-Instruct.gguf"
+    assert name == "HuggingFaceTB--SmolLM2-1.7B-Instruct-Q8_0.gguf"
     assert said.startswith(line)
     assert (hub.fetch(), hub.requests) == ((name, line), [])
+
+
+def test_a_converted_file_is_named_for_its_quantisation_and_needs_no_hub_again(hub, tmp_path):
+    tiny_llama(hub.root / "some/model")
+    assert hub.fetch("some/model:q4_0")[0] == "some--model-Q4_0.gguf"
+    assert hub.fetch("some/model")[0] == "some--model-Q8_0.gguf"
+    shutil.rmtree(tmp_path / "hf")
+    assert (hub.fetch("some/model"), hub.requests) == (("some--model-Q8_0.gguf", ""), [])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "Q8_0") for name in ("Qwen3-1.7B", "smollm2-360m-instruct", "Llama-3.2-1B")),
+        *((name, "Q4_K_M") for name in ("Llama-3.2-3B", "Qwen2.5-7B-1M", "Mixtral-8x7B", "model")),
+    ],
+)
+def test_eight_bits_are_preferred_where_a_files_name_says_that_it_is_small(tmp_path, name, kind):
+    for one in ("Q4_K_M", "Q8_0"):
+        (tmp_path / f"{name}-{one}.gguf").touch()
+    assert gguf_path(tmp_path).name == f"{name}-{kind}.gguf"
 
 
 def test_another_architecture_is_refused_before_its_weights_are_downloaded(hub):

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from threading import Event
 from typing import Any, TypeAlias
@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from journeyman.errors import ModelError, UsageError
 from journeyman.messages import Json
 from journeyman.models.local.progress import bar_class, only_writer
+from journeyman.models.local.sources import SMALL_MODEL, converted
 from journeyman.models.local.vocabulary import add_vocabulary
 
 Array: TypeAlias = NDArray[Any]
 
 _QUANTISATIONS = ("Q4_0", "Q8_0", "F16")
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_SMALL_MODEL = 3_000_000_000  # weights; below this, four bits cost much and save little
 _BATCH = 1 << 18  # weights in memory as floats at one time
 
 
@@ -43,33 +43,35 @@ def read_config(folder: Path, quantisation: str, name: str) -> Json:
     return config
 
 
-def convert(folder: Path, target: Path, quantisation: str, stop: Event, name: str = "") -> Path:
-    """Make `target` unless it exists. It appears whole or not at all."""
-    if target.exists():
-        return target
-    name = name or str(folder)
+def convert(folder: Path, label: str, quantisation: str, stop: Event, name: str) -> Path:
+    """Make the file for `label` unless it exists. It appears whole or not at all."""
     config = read_config(folder, quantisation, name)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_suffix(".partial")  # a fixed name, so that a killed run leaves no litter
-    with only_writer(target, stop):
-        if target.exists():
-            return target
-        try:
+    try:
+        tensors = _tensors(folder)
+        chosen = quantisation.upper() or ("Q8_0" if _weights(tensors) < SMALL_MODEL else "Q4_0")
+        target = converted(label, chosen)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with only_writer(target, stop), ExitStack() as afterwards:
+            if target.exists():
+                return target
+            partial = target.with_suffix(".partial")  # fixed, so that a killed run leaves no litter
+            afterwards.callback(partial.unlink, missing_ok=True)
             with closing(gguf.GGUFWriter(partial, "llama")) as writer:
                 writer.add_name(Path(name).name)
                 _add_shape(writer, config)
                 add_vocabulary(writer, folder, config["vocab_size"])
-                _write(writer, _tensors(folder), config, quantisation.upper(), stop)
+                _write(writer, tensors, config, chosen, stop)
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-            partial.replace(target)
-        except KeyError as error:
-            raise _unconvertible(name, f"it lacks {error}") from None
-        except (ValueError, TypeError, IndexError, AttributeError, FileNotFoundError) as error:
-            raise _unconvertible(name, str(error)) from None
-        finally:
-            partial.unlink(missing_ok=True)
-    return target
+            return partial.replace(target)
+    except KeyError as error:
+        raise _unconvertible(name, f"it lacks {error}") from None
+    except (ValueError, TypeError, IndexError, AttributeError, FileNotFoundError) as error:
+        raise _unconvertible(name, str(error)) from None
+
+
+def _weights(tensors: dict[str, LocalTensor]) -> int:
+    return sum(math.prod(tensor.shape) for tensor in tensors.values())
 
 
 def _unconvertible(name: str, reason: str) -> ModelError:
@@ -141,8 +143,7 @@ def _write(
         raise KeyError(last)
     if config.get("tie_word_embeddings") is False and "output.weight" not in tensors:
         raise KeyError("lm_head.weight")  # the engine would use the embeddings, and write nonsense
-    weights = sum(math.prod(tensor.shape) for tensor in tensors.values())
-    chosen = chosen or ("Q8_0" if weights < _SMALL_MODEL else "Q4_0")
+    weights = _weights(tensors)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{chosen}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     kinds = {name: _kind(name, tensor.shape, Kind[chosen]) for name, tensor in tensors.items()}

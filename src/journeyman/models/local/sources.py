@@ -15,6 +15,8 @@ from journeyman.models.local.progress import say
 
 DEFAULT = "Qwen/Qwen3-4B-GGUF"
 FALLBACK = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMALL_MODEL = 3e9  # weights; below this, four bits cost much and save little
+_SIZE = re.compile(r"-(\d+(?:\.\d+)?)([BM])(?=[-_.])", re.IGNORECASE)  # as in Qwen3-1.7B-Q8_0.gguf
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_XS", "Q5_K_M", "Q6_K", "Q8_0", "F16", "BF16")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
@@ -55,7 +57,7 @@ def _default(stop: Event) -> tuple[str, Path]:
             _refusal_note().parent.mkdir(parents=True, exist_ok=True)
             _refusal_note().write_text(f"Delete this file to ask the hub for {DEFAULT} again.\n")
         except Unavailable:
-            if not _converted(FALLBACK, "").exists():
+            if not _already_converted(FALLBACK, ""):
                 raise
     _announce_fallback(home())
     return FALLBACK, _from_repository(FALLBACK, "", stop)
@@ -101,13 +103,13 @@ def _from_folder(folder: Path, variant: str, stop: Event) -> Path:
     files = [folder / name for name in _inputs(names)]
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     version = hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]
-    return convert(folder, _converted(f"{folder.name}-{version}", variant), variant, stop)
+    label = f"{folder.name}-{version}"
+    return _already_converted(label, variant) or convert(folder, label, variant, stop, str(folder))
 
 
 def _from_repository(repository: str, variant: str, stop: Event) -> Path:
-    target = _converted(repository, variant)
-    if target.exists():
-        return target
+    if file := _already_converted(repository, variant):
+        return file
     from journeyman.models.local import hub
 
     folder = hub.snapshot(repository)
@@ -125,16 +127,27 @@ def _from_repository(repository: str, variant: str, stop: Event) -> Path:
             raise _nothing_to_run(repository, names, variant)
         read_config(hub.download(repository, ["config.json"], stop), variant, repository)
         folder = hub.download(repository, _inputs(names), stop)
-    return convert(folder, target, variant, stop, repository)
+    return convert(folder, repository, variant, stop, repository)
 
 
 def _files_under(folder: Path) -> list[str]:
     return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
 
 
-def _converted(name: str, variant: str) -> Path:
-    label = f"{name}-{variant.upper()}" if variant else name
-    return home() / "models" / f"{label.replace('/', '--')}.gguf"
+def converted(label: str, quantisation: str) -> Path:
+    return home() / "models" / f"{label.replace('/', '--')}-{quantisation.upper()}.gguf"
+
+
+def _already_converted(label: str, variant: str) -> Path | None:
+    """The named quantisation, or else the one that a model of the file's size gets."""
+    if variant:
+        return file if (file := converted(label, variant)).exists() else None
+    for quantisation, bits in ("Q8_0", 8.5), ("Q4_0", 4.5):
+        if (file := converted(label, quantisation)).exists():
+            is_small = file.stat().st_size * 8 / bits < SMALL_MODEL
+            if is_small == (quantisation == "Q8_0"):
+                return file
+    return None
 
 
 def _is_convertible(names: Sequence[str]) -> bool:
@@ -158,7 +171,10 @@ def _ggufs(names: Sequence[str]) -> list[str]:
 def _choose_gguf(names: Sequence[str], variant: str) -> list[str]:
     """The file of the named or else the preferred quantisation, or all of its parts."""
     models = [parts for parts in map(_parts, _ggufs(names)) if set(parts) <= set(names)]
-    for wanted in [variant] if variant else _PREFERRED:
+    sizes = [size for parts in models for size in _SIZE.findall(parts[0])]
+    weights = [float(count) * (1e9 if unit in "Bb" else 1e6) for count, unit in sizes]
+    is_small = max(weights, default=SMALL_MODEL) < SMALL_MODEL
+    for wanted in [variant] if variant else ["Q8_0"] * is_small + list(_PREFERRED):
         pattern = re.compile(rf"(^|[-_./]){re.escape(wanted)}($|[-.])", re.IGNORECASE)
         if matches := [parts for parts in models if pattern.search(parts[0])]:
             return min(matches, key=lambda parts: len(parts[0]))
