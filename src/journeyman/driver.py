@@ -13,6 +13,7 @@ from journeyman import events as e
 from journeyman.deadlines import clock
 from journeyman.errors import Cancelled, JourneymanError
 from journeyman.journal import Journal
+from journeyman.log import Log
 from journeyman.run import Run
 from journeyman.secrets import scrub
 from journeyman.stores.memory import MemoryStore
@@ -58,7 +59,7 @@ class Driver:
         leaving = self.journal.drivers.get(self._name)
         if leaving and leaving.cancelling() and leaving.get_loop() is asyncio.get_running_loop():
             await asyncio.wait([leaving], timeout=5)  # such as a stream that was just dropped
-        self._epoch, self._length, self.log = await self.journal._claim(self._name)
+        self._epoch, self._length, self.log = await claim_log(self.journal, self._name)
         task = asyncio.current_task()
         assert task
         self._task = self.journal.drivers[self._name] = task
@@ -179,11 +180,27 @@ class Driver:
         """Keep a conversation's state for its next turn, or drop a log along with its `Run`."""
         journal = self.journal
         if run.conversation and self._released:
-            journal._remember(self._name, self._epoch, self._length, self.log)
+            keep_log(journal, self._name, self._epoch, self._length, self.log)
         elif journal.forgetful and not (run.conversation or is_named or run.status == "paused"):
             assert isinstance(self._store, MemoryStore)
             weakref.finalize(run, self._store.forget, self._name, self._epoch).atexit = False
         return run
+
+
+async def claim_log(journal: Journal, name: str) -> tuple[int, int, Log]:
+    """A claim's epoch, and the log's length and state. Only what is new here is read."""
+    epoch, length, log = journal.recent.pop(name, None) or (0, 0, None)
+    epoch, start, events = await journal.store.claim(name, epoch, length)
+    log = log if log and start else Log()
+    for event in events:
+        log.apply(event)
+    return epoch, start + len(events), log
+
+
+def keep_log(journal: Journal, name: str, epoch: int, length: int, log: Log) -> None:
+    journal.recent[name] = epoch, length, log
+    if len(journal.recent) > 64:
+        journal.recent.popitem(last=False)
 
 
 def stamped(event: R, run_id: str) -> R:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from journeyman import events as e
 from journeyman import secrets
-from journeyman.driver import Driver, Paused, observed, stamped
+from journeyman.driver import Driver, Paused, claim_log, keep_log, observed, stamped
 from journeyman.errors import (
     Busy,
     Cancelled,
@@ -91,7 +91,7 @@ async def accept(job: Job) -> int:
     epoch = 0
     try:
         epoch, length, log = (
-            await job.journal._claim(name) if started.conversation else (0, 0, Log())
+            await claim_log(job.journal, name) if started.conversation else (0, 0, Log())
         )
         if log.status == "running" or (log.status == "paused" and log.answered):
             raise Busy.driven(name)
@@ -99,7 +99,7 @@ async def accept(job: Job) -> int:
         if await store.append(name, events, after=length, epoch=epoch or None):
             raise Busy(f"{name!r} changed meanwhile. Try again.")
         if epoch:
-            job.journal._remember(name, epoch, length, log)
+            keep_log(job.journal, name, epoch, length, log)
         return length
     except Busy:
         if not await job.journal.find(run_id):

@@ -244,20 +244,6 @@ class Journal:
         unended = {one.log for one in runs if one.status in ("running", "interrupted", "paused")}
         return await self._erase({one.log: latest for one in runs if one.log not in unended})
 
-    async def _claim(self, name: str) -> tuple[int, int, Log]:
-        """A claim's epoch, and the log's length and state. Only what is new here is read."""
-        epoch, length, log = self.recent.pop(name, None) or (0, 0, None)
-        epoch, start, events = await self.store.claim(name, epoch, length)
-        log = log if log and start else Log()
-        for event in events:
-            log.apply(event)
-        return epoch, start + len(events), log
-
-    def _remember(self, name: str, epoch: int, length: int, log: Log) -> None:
-        self.recent[name] = epoch, length, log
-        if len(self.recent) > 64:
-            self.recent.popitem(last=False)
-
     async def _erase(self, logs: dict[str, float]) -> int:
         for log in logs:
             self.recent.pop(log, None)
