@@ -233,16 +233,21 @@ def _cost(call: ModelCall, usage: Usage) -> float:
     return usd
 
 
+def _text_size(message: Message) -> int:
+    return len(msgspec.json.encode(message.text)) + 1
+
+
 async def _ask(call: ModelCall) -> Reply:
     model = call.model
     stand_in = intercept.get()
     reply: Reply = await (stand_in(call, model.complete) if stand_in else model.complete(call))
     usage = reply.usage
     if not (usage.input_tokens and usage.output_tokens):  # or limits would not bind
-        sent = [call.instructions, call.tools, *(m.text for m in call.messages)]
+        sent = len(msgspec.json.encode([call.instructions, call.tools]))
+        sent += sum(call.each_once(_text_size, call.messages))
         usage = msgspec.structs.replace(
             usage,
-            input_tokens=usage.input_tokens or len(msgspec.json.encode(sent)) // 4,
+            input_tokens=usage.input_tokens or sent // 4,
             output_tokens=usage.output_tokens or len(msgspec.json.encode(reply.message)) // 4,
         )
     if not usage.requests:
