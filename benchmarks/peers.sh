@@ -3,6 +3,13 @@
 # Every sample stays in results.json, and a whole run rewrites docs/performance.md and its chart.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-.venv/bin/python -m compileall -q src
-.venv/bin/python ../shared/bench/run.py -x journeyman=.venv/bin/python:benchmarks/bench_adapter.py "$@" --json results.json
+
+# Each peer has an environment of its own, so Journeyman gets one too, with only the core install.
+own=$(mktemp -d)
+trap 'rm -rf "$own"' EXIT
+uv venv -q -p 3.11 "$own"
+uv pip install -q -p "$own" --compile-bytecode --refresh-package journeyman -c constraints.txt .
+
+ours=journeyman=$own/bin/python:benchmarks/bench_adapter.py
+.venv/bin/python ../shared/bench/run.py -x "$ours" "$@" --json results.json
 .venv/bin/python -m benchmarks.comparison results.json

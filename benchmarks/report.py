@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from functools import partial
 
 from benchmarks import ROOT, chart
 
@@ -10,7 +11,7 @@ MOST_COLUMNS = 6
 
 
 def number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
 def table(head, rows, words=1):
@@ -65,21 +66,24 @@ def resident(rows):
     return table(head, [[row["through"], *map(number, rest)] for row, *rest in figures])
 
 
-def feature_tables(rows):
-    special = {"interfaces": grid, "formats": lambda own: grid(own, True), "resident": resident}
-    groups = dict.fromkeys(row["group"] for row in rows)
-    return {g: special.get(g, ranked)([row for row in rows if row["group"] == g]) for g in groups}
-
-
-def peer_tables(rows):
+def peers(rows):
     def cells(row):
         best = f"{number(row['peer'])}, {row['peer_name']}"
         ours, floor = number(row["ours"]), number(row["floor"])
         return row["workload"], row["measure"], ours, best, f"{row['ratio']:.1f}x", floor
 
-    PAGE.with_suffix(".svg").write_text(chart.draw([row for row in rows if row["label"]]), "utf-8")
     head = "Workload", "Measure", "Journeyman", "Best peer", "Ratio", "Floor"
-    return {"peers": table(head, map(cells, rows), words=2)}
+    return table(head, map(cells, rows), words=2)
+
+
+LAYOUTS = {
+    "peers": peers,
+    "server": plain,
+    "cluster": plain,
+    "interfaces": grid,
+    "formats": partial(grid, with_floors=True),
+    "resident": resident,
+}
 
 
 def save(name, rows):
@@ -93,18 +97,15 @@ def save(name, rows):
 
 def rewrite():
     """Each table goes between `<!-- NAME -->` and `<!-- end -->`."""
-    tables = {}
-    for file in RESULTS.glob("*.json"):
-        rows = json.loads(file.read_bytes())["rows"]
-        if special := {"peers": peer_tables, "features": feature_tables}.get(file.stem):
-            tables |= special(rows)
-        else:
-            tables[file.stem] = plain(rows)
     page = PAGE.read_text("utf-8")
-    for name, text in tables.items():
+    saved = {file.stem: json.loads(file.read_bytes())["rows"] for file in RESULTS.glob("*.json")}
+    for name, rows in saved.items():
+        text = LAYOUTS.get(name, ranked)(rows)
         start = page.index(mark := f"<!-- {name} -->") + len(mark)
         page = f"{page[:start]}\n\n{text}\n\n{page[page.index('<!-- end -->', start) :]}"
     PAGE.write_text(page, "utf-8")
+    charted = [row for row in saved["peers"] if row["label"]]
+    PAGE.with_suffix(".svg").write_text(chart.draw(charted), "utf-8")
 
 
 if __name__ == "__main__":

@@ -23,16 +23,16 @@ async def measure(case, folder):
     return row | large.figures
 
 
-async def measure_all(group, words, folder):
+async def measure_all(group, text, folder):
     importlib.import_module(f"benchmarks.cases.{group}")
     rows = []
     async with timing.running:
         for case in timing.CASES:
-            if not all(word.lower() in f"{group}: {case.name}".lower() for word in words):
+            if text.lower() not in case.name.lower():
                 continue
             began = time.perf_counter()
             try:
-                rows.append({"group": group} | await measure(case, folder))
+                rows.append(await measure(case, folder))
                 outcome = f"{report.both_sizes(rows[-1])} ms"
             except timing.Unavailable as error:
                 rows.append({"case": case.name, "skipped": (outcome := str(error))})
@@ -42,10 +42,10 @@ async def measure_all(group, words, folder):
     return rows
 
 
-def run_group(group, words):
+def run_group(group, text):
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(JOURNEYMAN_HOME=folder, JOURNEYMAN_EMBEDDER="none", PYTHONPATH=str(ROOT))
         os.chdir(folder)  # away from any .env
-        rows = asyncio.run(measure_all(group, words, Path(folder)))
+        rows = asyncio.run(measure_all(group, text, Path(folder)))
         gc.collect()
         return rows

@@ -76,9 +76,10 @@ async def server(journal, *options):
     key = await keys.create(None, RIGHTS)
     url = f"http://127.0.0.1:{port}"
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    connector = aiohttp.TCPConnector(keepalive_timeout=2)  # uvicorn hangs up after five seconds
     async with (
         process(*JOURNEYMAN, "serve", "--journal", journal, "--port", port, *options) as child,
-        aiohttp.ClientSession(url, headers=headers) as session,
+        aiohttp.ClientSession(url, headers=headers, connector=connector) as session,
     ):
         await until_healthy(child, session)
         yield Client(session)

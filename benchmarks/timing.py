@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-MOST_SAMPLES, ENOUGH_SECONDS, SLOW_SECONDS = 7, 0.1, 1  # only a slow job gets a single sample
+MOST_SAMPLES, ENOUGH_SECONDS, SLOW_SECONDS = 7, 0.1, 0.5
 CASES = []
 running = AsyncExitStack()  # what lasts until the group's end
 uncounted = set()  # the ids of processes that stand in for someone else's server
@@ -112,7 +112,8 @@ class Trial:
             if (found := await _settled(read(result))) != expected:
                 raise AssertionError(f"Got {reprlib.repr(found)}, not {reprlib.repr(expected)}.")
             cpu, wall, spent = min(cpu, own), min(wall, seconds), spent + own
-            if spent > (ENOUGH_SECONDS if sample else SLOW_SECONDS):
+            is_warm = sample or (self.is_large and own > SLOW_SECONDS)  # by the smaller size
+            if is_warm and spent > ENOUGH_SECONDS:
                 break
             await asyncio.sleep(0)
         return cpu * 1000, wall * 1000

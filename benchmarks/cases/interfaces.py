@@ -9,11 +9,15 @@ from pydantic_core import to_jsonable_python
 from benchmarks import serving, workloads
 from benchmarks.serving import JOURNEYMAN, agent_options, home
 from benchmarks.timing import case
-from benchmarks.workloads import WORKLOADS
-from journeyman import Journal
+from benchmarks.workloads import UNLIMITED, WORKLOADS, scripted
+from journeyman import Agent, Journal
 
 NAMES = [f"{kind}_{size * k}" for kind, (_, size, _) in WORKLOADS.items() for k in (1, 10)]
 SERVED = agent_options([*NAMES, "talker"])
+
+
+def team():
+    return Agent(scripted(), tools=[getattr(workloads, name) for name in NAMES], limits=UNLIMITED)
 
 
 @cache
@@ -68,8 +72,9 @@ async def openai(name, prompt, earlier=()):
 
 
 async def mcp(name, prompt, **more):
-    options = *agent_options([name]), "--journal", home("runs.db")
-    client = await serving.mcp_client(*JOURNEYMAN, "mcp", *options)
+    """One server has all workloads as its tools, since each start takes a second."""
+    served = agent_options([name]) if more else ["--tools", f"--agent={__name__}:team"]
+    client = await serving.mcp_client(*JOURNEYMAN, "mcp", *served, "--journal", home("runs.db"))
     return (await client.call_tool(name, {"task": prompt, **more})).content[0].text
 
 

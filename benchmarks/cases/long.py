@@ -41,7 +41,8 @@ async def talked(n):
 
 def decode(path):
     with closing(sqlite3.connect(path)) as db:
-        return [json.decode(data) for (data,) in db.execute("SELECT data FROM events")]
+        for (data,) in db.execute("SELECT data FROM events"):
+            json.decode(data)
 
 
 @case("Resuming a run of {n:,} events", 10_000)
@@ -111,7 +112,8 @@ async def serves(path, expected, trial, n):
     is_cached = path.startswith("/?")  # the overview keeps the figures of runs that have ended
     expected = expected.format(run=run).encode()
     await trial.time(work, True, read=lambda body: expected in body, once=is_cached)
-    await trial.floor("SQLite and JSON", partial(decode, journal.path))
+    if not path.startswith("/v1/runs?"):  # a list reads no events
+        await trial.floor("SQLite and JSON", partial(decode, journal.path))
 
 
 case("Showing {n:,} events", 1000, "command")(partial(prints, ["show"], "pay"))

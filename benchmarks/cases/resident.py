@@ -25,7 +25,8 @@ def reply(request):
 
 
 async def many_runs(is_durable, trial, n):
-    new = Agent(scripted(reply), tools=[look], journal=trial.new() if is_durable else None)
+    model, journal = (scripted("record1"), trial.new()) if is_durable else (scripted(reply), None)
+    new = Agent(model, tools=[look], journal=journal)
     agent = agents.setdefault(is_durable, new)
 
     async def lane(number):

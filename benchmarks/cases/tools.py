@@ -75,6 +75,7 @@ async def code_mode(trial, n):
 @case("Code mode over {n:,} tools", 50)
 async def code_mode_tools(trial, n):
     work = using(tools.CodeMode(toolbox(n)), "run_code", code="await look_7(7)")
+    await work()  # which builds the schemas
     await trial.time(work, **has("record7"))
 
 
