@@ -3,21 +3,24 @@
 The model is pressed for a call only among tools that are declared reads.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from uuid import uuid4
 
 from msgspec import structs
 
 from journeyman.messages import Call
 from journeyman.model import ModelCall
 from journeyman.models.small.grounding import Source
-from journeyman.models.small.history import Turn, leaves
+from journeyman.models.small.history import GUESS, Turn, leaves, quoted
 from journeyman.models.small.nearness import Nearness, nearness
-from journeyman.models.small.picking import Ask, Grammar, pick
+from journeyman.models.small.picking import Ask, Grammar, is_valid, pick
 from journeyman.toolkit import ToolSpec
 
 MOST_PICKS = 8  # requests to the model for one step's calls
-_EARLIER_TURNS, _RESULT_CHARS, _DETOURS = 3, 600, 5
+_EARLIER_TURNS, _RESULT_CHARS, _DETOURS, _DETOUR_TOOLS = 3, 600, 2, 5
+_RIVAL = re.compile(r"\b(?:and|or|than|vs|versus)\.? (?:the )?([A-Z]\w+(?: [A-Z]\w+)*)")
 
 
 @dataclass
@@ -38,7 +41,7 @@ class Chooser:
         return await nearness(request, tools)
 
     async def calls(self, tools: Sequence[ToolSpec], required: bool) -> list[Call]:
-        self.tools = await self.rank(self.turn.request, tools)
+        self.all, self.tools = tools, await self.rank(self.turn.request, tools)
         if self.earlier and not self.tools.meant:  # such as "And in Oslo?"
             wider = await self.rank(f"{self.earlier[-1].request} {self.turn.request}", tools)
             self.tools.near = wider.near
@@ -47,7 +50,8 @@ class Chooser:
             return self.grounded(picked) or picked
         if not self.made:
             return await self.first()
-        return await self.next_link() or await self.left_out() or await self.way_round()
+        calls = self.other_half() or await self.next_link() or await self.left_out()
+        return calls or await self.way_round()
 
     async def first(self) -> list[Call]:
         picked = self.call.memo[Chooser, self.turn.request] = await self.pick(self.tools.near)
@@ -59,7 +63,7 @@ class Chooser:
     async def second_try(self) -> list[Call]:
         """The model declines what no tool answers whole, such as which of two things is larger."""
         reads = [tool for tool in self.tools.near if tool.reads]
-        if not any(tool.name in self.tools.meant for tool in reads):
+        if not any(tool in reads for likely in self.tools.parts.values() for tool in likely):
             return []
         calls = self.grounded(await self.pick(reads, required=True))
         self.missing.clear()
@@ -111,13 +115,30 @@ class Chooser:
             self.call.memo[key] = await self.pick(self.tools.near, self.turn.request)
         return sum(one.name == call.name for one in self.call.memo[key]) > done.count(call.name)
 
+    def other_half(self) -> list[Call]:
+        """Asked about this and that, the model often looks up only this."""
+        (first, *others), said = self.made, Source(quoted([one.arguments for one in self.made]))
+        names = [name for name in _RIVAL.findall(self.turn.request) if not said.has(name)]
+        is_single = not others and [type(value) for value in first.arguments.values()] == [str]
+        if not (is_single and any(one.reads for one in self.all if one.name == first.name)):
+            return []
+        twins = [Call("", first.name, dict.fromkeys(first.arguments, name)) for name in names[:1]]
+        return self.guesses([one for one in twins if is_valid(one, self.all)])
+
     async def left_out(self) -> list[Call]:
-        """The model often answers one part of a request and forgets the other."""
-        done = {fact.call.name for fact in self.turn.facts}
-        for tool in self.tools.near:
-            is_due = tool.reads and tool.name in self.tools.meant and tool.name not in done
-            if is_due and (calls := self.grounded(await self.pick([tool], required=True))):
-                return calls
+        """The model often answers one part of a request, or takes one step, and stops."""
+        done = {fact.call.name for fact in self.turn.facts if not fact.failed}
+        tried = {one.name for one in self.made}
+        wanted = {one.name for one in self.call.memo.get((Chooser, self.turn.request), ())}
+        is_news = not any(fact.failed for fact in self.turn.steps[-1])
+        due = [one for one in self.all if one.reads and one.name in wanted - done and is_news]
+        if due and (calls := self.grounded(await self.pick(due, required=True))):
+            return calls
+        for clause, likely in self.tools.parts.items() if is_news else ():
+            if likely and likely[0].name not in tried and (reads := self._untried(likely)):
+                picked = await self.pick(reads, self._question(clause), required=True)
+                if calls := self.grounded(picked):
+                    return self.guesses(calls)
         return []
 
     async def way_round(self) -> list[Call]:
@@ -128,11 +149,20 @@ class Chooser:
         return await self.detour(self.tools.near) if is_stuck else []
 
     async def detour(self, tools: Sequence[ToolSpec]) -> list[Call]:
-        tried, missing = {*self.missing, *(one.name for one in self.made)}, dict(self.missing)
-        reads = [tool for tool in tools if tool.reads and tool.name not in tried][:_DETOURS]
-        picked = await self.pick(reads, self.turn.request, required=True) if reads else []
-        calls, self.missing = self.grounded(picked)[:1], missing
-        return calls
+        missing, calls = dict(self.missing), list[Call]()
+        for _ in range(_DETOURS):
+            if calls or not (reads := self._untried(tools)[:_DETOUR_TOOLS]):
+                break
+            calls = self.grounded(await self.pick(reads, self.turn.request, required=True))
+        self.missing = missing
+        return self.guesses(calls[:1])
+
+    def _untried(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+        tried = {*self.missing, *(one.name for one in self.made)}
+        return [tool for tool in tools if tool.reads and tool.name not in tried]
+
+    def guesses(self, calls: list[Call]) -> list[Call]:
+        return [structs.replace(one, id=GUESS + uuid4().hex[:12]) for one in calls]
 
     def grounded(self, picked: list[Call]) -> list[Call]:
         calls: list[Call] = []
@@ -144,7 +174,7 @@ class Chooser:
             one = structs.replace(one, arguments=self.source.without_guesses(one.arguments, schema))
             if not _among(one, [*self.made, *calls]):
                 calls.append(one)
-        return calls
+        return [one for one in calls if not any(_is_part(one, other) for other in calls)]
 
     async def pick(
         self, tools: Sequence[ToolSpec], question: str = "", required: bool = False
@@ -155,7 +185,7 @@ class Chooser:
         question = question or self._question()
         return await pick(self.ask, self.grammar, self.call, tools, question, required=required)
 
-    def _question(self) -> str:
+    def _question(self, clause: str = "") -> str:
         """One message: after a turn of its own in prose, the model goes on in prose."""
         lines = [note for turn in self.turns for note in turn.notes]
         for turn in self.earlier:
@@ -164,10 +194,28 @@ class Chooser:
         lines += [fact.told(_RESULT_CHARS) for fact in self.turn.facts]
         if not lines:
             return self.turn.request
-        return "\n".join(["Known so far:", *lines, "", f"New question: {self.turn.request}"])
+        return "\n".join(
+            ["Known so far:", *lines, "", f"New question: {clause or self._resolved()}"]
+        )
+
+    def _resolved(self) -> str:
+        """The request, with "Ann's manager" replaced by the name that a result gave for it."""
+        request = self.turn.request
+        for fact in self.turn.facts:
+            for key, value in fact.value.items() if isinstance(fact.value, dict) else ():
+                for owner in fact.call.arguments.values() if isinstance(value, str) else ():
+                    role, name = re.escape(key.replace("_", " ")), re.escape(str(owner))
+                    phrase = rf"(?i){name}['’]s? {role}\b|the {role} (of|for) {name}"
+                    request = value[:80].join(re.sub(phrase, "\0", request).split("\0"))
+        return request
 
     def _tool(self, call: Call) -> ToolSpec:
-        return next(one for one in self.tools.ranked or self.tools.near if one.name == call.name)
+        return next(one for one in self.all if one.name == call.name)
+
+
+def _is_part(call: Call, other: Call) -> bool:
+    """The model often makes a call twice, with and without an optional argument."""
+    return call.name == other.name and call.arguments.items() < other.arguments.items()
 
 
 def _among(call: Call, others: Sequence[Call]) -> bool:

@@ -96,6 +96,8 @@ class Source:
             return True
         if "enum" in schema or "const" in schema or "enum" in str(schema.get("items", "")):
             return True
+        if isinstance(value, str) and value.islower() and value in schema.get("description", ""):
+            return True  # a choice that is listed in words
         found = [leaf for _, leaf in leaves(value) if not isinstance(leaf, bool | None)]
         given = [self.has(leaf) or _is_code(leaf) or _is_prose(leaf) for leaf in found]
         return 2 * sum(given) >= len(given)
@@ -120,7 +122,7 @@ class Source:
         return bool(words) and 2 * sum(map(self._has_word, words)) >= len(words)
 
     def _has_word(self, word: str) -> bool:
-        if word in self._words or (len(word) > 4 and word[:5] in self._joined):
+        if word in self._words or (len(word) > 3 and word[:5] in self._joined):
             return True
         return bool(get_close_matches(word, [w for w in self._words if w[0] == word[0]], 1, 0.8))
 

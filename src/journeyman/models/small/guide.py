@@ -10,7 +10,7 @@ from journeyman.messages import Assistant, ToolResult, Usage, User
 from journeyman.model import Model, ModelCall, Reply
 from journeyman.models.failures import check_choice, is_forced
 from journeyman.models.protocol import counted
-from journeyman.models.small.answering import MOST_TRIES, Answerer
+from journeyman.models.small.answering import MOST_REQUESTS, Answerer
 from journeyman.models.small.choosing import MOST_PICKS, Chooser
 from journeyman.models.small.history import Fact, Turn, turns_of
 from journeyman.models.small.picking import Ask, CutShort, Grammar
@@ -34,7 +34,7 @@ class Guided(Wrapper):
     def __init__(self, model: str | Model, grammar: Grammar | None = None) -> None:
         super().__init__(model)
         self.grammar = grammar
-        self.most_requests *= 2 * MOST_PICKS + MOST_TRIES
+        self.most_requests *= 2 * MOST_PICKS + MOST_REQUESTS
 
     async def complete(self, call: ModelCall) -> Reply:
         if not call.tools and not any(isinstance(m, ToolResult) for m in call.messages):
@@ -74,22 +74,23 @@ class Guided(Wrapper):
                 raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
         is_done = len(turn.steps) >= _MOST_STEPS or (turn.correction and turn.facts)
         chooser = self.chooser(ask, self.grammar, call, turns)
-        meant: set[str] = set()
         if tools and choice != "none" and (required or not is_done):
             if calls := await chooser.calls(tools, required):
                 return Reply(Assistant(calls=tuple(calls)))
-            meant = set(chooser.tools.meant)
         if chooser.missing and not turn.facts and not call.output:
             name, lacking = next(iter(chooser.missing.items()))
             needs = " and the ".join(lacking).replace("_", " ")
             return Reply(Assistant(f"To use {name} I need the {needs}. Can you tell me?"))
-        return await self.answerer(ask, call, turns, call.tools).answer(_standing(turn, meant))
+        return await self.answerer(ask, call, turns, _standing(turn)).answer()
 
 
-def _standing(turn: Turn, meant: set[str]) -> list[Fact]:
-    """The facts, without failures that were put right or that only a guess of the guide's met."""
+def _standing(turn: Turn) -> list[Fact]:
+    """The facts, without failures that were put right, and without guesses that led nowhere."""
     facts: list[Fact] = []
     for number, step in enumerate(turn.steps):
         later = {f.call.name for one in turn.steps[number + 1 :] for f in one if not f.failed}
         facts += [fact for fact in step if not (fact.failed and fact.call.name in later)]
-    return facts
+    asked = [fact for fact in facts if not fact.is_guess]
+    if any(fact.failed for fact in asked):
+        return asked
+    return [fact for fact in facts if not fact.failed] or facts

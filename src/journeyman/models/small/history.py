@@ -9,6 +9,7 @@ from typing import Any
 
 from journeyman.messages import Assistant, Call, Message, ToolResult, User
 
+GUESS = "guess_"  # starts the id of a call that the guide thought of, and not the model
 _REMINDER = re.compile(r"\n\n(?=\[[A-Z][^\n]*\](?:\n|$))")  # such as "[Your plan]"
 
 
@@ -24,6 +25,10 @@ class Fact:
             return json.loads(self.text)
         except (ValueError, RecursionError):
             return self.text
+
+    @property
+    def is_guess(self) -> bool:
+        return self.call.id.startswith(GUESS)
 
     @property
     def subject(self) -> str:

@@ -13,6 +13,7 @@ logger = logging.getLogger("journeyman")
 
 SHOWN = 3  # a small model calls nearly every tool that it is shown
 _CLAUSE = re.compile(r"(?<=[.?!;])\s+|\n+|,?\s+(?:and|also|then|plus)\s+", re.IGNORECASE)
+_LIKELY = 0.7  # of the embedder's floor, since a short request scores low against any text
 _MOST_CLAUSES, _LONGEST_TEXT, _REMEMBERED = 8, 1000, 4096
 
 _vectors: dict[tuple[str, str], list[float]] = {}
@@ -24,7 +25,8 @@ class Nearness:
 
     near: list[ToolSpec]  # to show, nearest first
     ranked: list[ToolSpec] = field(default_factory=list)
-    meant: dict[str, str] = field(default_factory=dict)  # a tool, and a clause nearest to it
+    meant: set[str] = field(default_factory=set)  # each is surely what some clause is about
+    parts: dict[str, list[ToolSpec]] = field(default_factory=dict)  # clauses, and likely tools
 
 
 async def nearness(request: str, tools: Sequence[ToolSpec]) -> Nearness:
@@ -52,17 +54,19 @@ async def nearness(request: str, tools: Sequence[ToolSpec]) -> Nearness:
         scored = [(sum(map(float.__mul__, one, known[_described(t)])), t) for t in tools]
         return sorted(scored, key=lambda pair: -pair[0])
 
-    whole, meant = ranking(request), dict[str, str]()
-    for text in asked:
-        score, tool = ranking(text)[0]
-        if score >= embedder.floor:
-            meant[tool.name] = text
+    rankings = {text: ranking(text) for text in asked}
+    whole = rankings[request]
+    meant = {best.name for (score, best), *_ in rankings.values() if score >= embedder.floor}
+    parts = {
+        text: [tool for score, tool in ranked[:2] if score >= embedder.floor * _LIKELY]
+        for text, ranked in rankings.items()
+    }
     near = [
         tool
         for place, (score, tool) in enumerate(whole)
         if not place or tool.name in meant or (place < SHOWN and score >= whole[0][0] / 2)
     ]
-    return Nearness(near, [tool for _, tool in whole], meant)
+    return Nearness(near, [tool for _, tool in whole], meant, parts)
 
 
 def _described(tool: ToolSpec) -> str:

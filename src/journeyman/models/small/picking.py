@@ -75,7 +75,7 @@ async def pick(
     if reply.stop != "end":
         raise CutShort(reply)
     calls = _read(reply.message.text)
-    valid = [one for one in calls if _is_valid(one, tools)]
+    valid = [one for one in calls if is_valid(one, tools)]
     if len(valid) < len(calls) and not (grammar or required):
         return await pick(ask, grammar, call, tools, question, required=True)
     return valid
@@ -113,7 +113,7 @@ def _read(text: str) -> list[Call]:
         return [Call("", "", malformed=text)]
 
 
-def _is_valid(call: Call, tools: Sequence[ToolSpec]) -> bool:
+def is_valid(call: Call, tools: Sequence[ToolSpec]) -> bool:
     schemas = [tool.schema for tool in tools if tool.name == call.name]
     if call.malformed is not None or not schemas:
         return False
