@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import math
+import time
 from collections.abc import Callable
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -41,6 +42,11 @@ _clocks: WeakKeyDictionary[asyncio.AbstractEventLoop, _Clock] = WeakKeyDictionar
 def clock() -> _Clock:
     loop = asyncio.get_running_loop()
     return _clocks.get(loop) or _clocks.setdefault(loop, _Clock())
+
+
+def seconds_since(began: float) -> float:
+    """From that `perf_counter`, short enough to store. `round` would go by way of text."""
+    return int((time.perf_counter() - began) * 1e4) / 1e4
 
 
 class Deadline:

@@ -12,6 +12,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from journeyman import events as e
+from journeyman.deadlines import seconds_since
 from journeyman.driver import Paused
 from journeyman.errors import Diverged, JourneymanError, ToolError
 from journeyman.gates import (
@@ -189,7 +190,7 @@ class _Execution:
         cap = self._runner.result_chars
         shown = cap if cap and len(result.text) > cap + 200 else None  # the notice takes room too
         links = bool(self._ran and (self._ran.links or self._ran.sends))
-        return e.ToolFinished(result, round(time.perf_counter() - began, 4), shown, links)
+        return e.ToolFinished(result, seconds_since(began), shown, links)
 
     def _result(self, value: object, error: bool = False) -> ToolResult:
         text, media = render(value)

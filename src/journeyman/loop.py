@@ -15,6 +15,7 @@ from msgspec import structs
 from journeyman import events as e
 from journeyman.brief import Brief, Guard
 from journeyman.compaction import Compactor
+from journeyman.deadlines import seconds_since
 from journeyman.effects import Runner
 from journeyman.errors import Blocked, ContextOverflow, InvalidOutput, Refused, UsageError
 from journeyman.messages import Assistant, ToolResult
@@ -160,8 +161,7 @@ class _Loop:
             turn.end(message.text)
         if reply.stop != "end":
             self.runner.drop_early()
-        seconds = round(time.perf_counter() - began, 4)
-        model = reply.model or brief.model.id
+        model, seconds = reply.model or brief.model.id, seconds_since(began)
         event = e.ModelReplied(message, reply.usage, model, reply.stop, seconds, reply.usd)
         self.withheld = scope.note(event, show=not brief.output_guards)
         if brief.output_guards and calls:  # no guard reads the text beside calls, so none shows

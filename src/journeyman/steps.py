@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from journeyman import events as e
 from journeyman import gates
 from journeyman.context import Context, settled
+from journeyman.deadlines import seconds_since
 from journeyman.errors import Diverged, JourneymanError, StepFailed, ToolError, UsageError
 from journeyman.messages import Json
 from journeyman.schema import RESULT
@@ -156,7 +157,7 @@ async def perform(
         cause = f"{type(error).__name__}: {error}"
         raise failed(scope, key, f"{started.name} failed: {cause}") from error
     inner.save_scratchpads()
-    finished = scope.note(e.StepFinished(key, result, None, round(time.perf_counter() - began, 4)))
+    finished = scope.note(e.StepFinished(key, result, None, seconds_since(began)))
     await scope.driver.flush()
     assert isinstance(finished, e.StepFinished)
     return finished.result
