@@ -127,7 +127,11 @@ class Answerer:
 def _question(turn: Turn, facts: list[Fact], hints: list[str]) -> User:
     """The request comes last: a small model takes what it read last for the request."""
     lines = [*turn.notes, *(fact.told() for fact in facts), *hints]
-    return User("\n".join([*lines, "", f"Question: {turn.request}"]) if lines else turn.request)
+    request, later = turn.resolved(), [f.call.arguments for one in turn.steps[1:] for f in one]
+    names = [str(leaf) for _, leaf in leaves(later) if str(leaf) not in turn.request]
+    is_about = any(name in request for name in names)
+    request = request if is_about else turn.request
+    return User("\n".join([*lines, "", f"Question: {request}"]) if lines else request)
 
 
 def _plainly(facts: list[Fact]) -> str:

@@ -104,8 +104,10 @@ class Chooser:
 
     async def is_wanted(self, call: Call) -> bool:
         """Shown a hotel's name, a small model books it. So the request must point to a write."""
-        if self._tool(call).reads:
-            return True
+        if (tool := self._tool(call)).reads:
+            likely = self.tools.parts.values()
+            is_known = call.name in {*self._wanted(), *(one.name for one in self.made)}
+            return is_known or not likely or any(tool in some for some in likely)
         done = [fact.call.name for fact in self.turn.facts if not fact.failed]
         if any(fact.failed and fact.call.name == call.name for fact in self.turn.facts):
             return False  # it may have been denied, or have had its effect
@@ -127,16 +129,15 @@ class Chooser:
 
     async def left_out(self) -> list[Call]:
         """The model often answers one part of a request, or takes one step, and stops."""
-        done = {fact.call.name for fact in self.turn.facts if not fact.failed}
         tried = {one.name for one in self.made}
-        wanted = {one.name for one in self.call.memo.get((Chooser, self.turn.request), ())}
         is_news = not any(fact.failed for fact in self.turn.steps[-1])
-        due = [one for one in self.all if one.reads and one.name in wanted - done and is_news]
+        due = [one for one in self.all if one.reads and one.name in self._wanted() and is_news]
         if due and (calls := self.grounded(await self.pick(due, required=True))):
             return calls
         for clause, likely in self.tools.parts.items() if is_news else ():
             if likely and likely[0].name not in tried and (reads := self._untried(likely)):
-                picked = await self.pick(reads, self._question(clause), required=True)
+                about = "" if clause == self.turn.request else f"{clause} ({self.turn.request})"
+                picked = await self.pick(reads, self._question(about), required=True)
                 if calls := self.grounded(picked):
                     return self.guesses(calls)
         return []
@@ -145,8 +146,17 @@ class Chooser:
         """A failure often means that a value of the wrong kind was given, as an order's id for a
         parcel's. Another tool may turn the one into the other.
         """
-        is_stuck = len(self.turn.steps) == 1 and all(fact.failed for fact in self.turn.facts)
-        return await self.detour(self.tools.near) if is_stuck else []
+        if len(self.turn.steps) > _DETOURS:
+            return []
+        if all(fact.failed and not fact.is_guess for fact in self.turn.facts):
+            return await self.detour(self.tools.near)
+        is_blocked = self.missing.keys() & self._wanted() and not self.turn.steps[-1][0].failed
+        return await self.detour(self.tools.ranked) if is_blocked else []
+
+    def _wanted(self) -> set[str]:
+        """The tools that the model reached for at first, and that have yet to give a result."""
+        first = {one.name for one in self.call.memo.get((Chooser, self.turn.request), ())}
+        return first - {fact.call.name for fact in self.turn.facts if not fact.failed}
 
     async def detour(self, tools: Sequence[ToolSpec]) -> list[Call]:
         missing, calls = dict(self.missing), list[Call]()
@@ -155,7 +165,7 @@ class Chooser:
                 break
             calls = self.grounded(await self.pick(reads, self.turn.request, required=True))
         self.missing = missing
-        return self.guesses(calls[:1])
+        return self.guesses([one for one in calls if one.name == calls[0].name])
 
     def _untried(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
         tried = {*self.missing, *(one.name for one in self.made)}
@@ -191,23 +201,18 @@ class Chooser:
         for turn in self.earlier:
             lines += [f"User: {turn.request}", *(fact.told(_RESULT_CHARS) for fact in turn.facts)]
             lines += [f"Assistant: {turn.answer[:_RESULT_CHARS]}"]
-        lines += [fact.told(_RESULT_CHARS) for fact in self.turn.facts]
+        request = clause or self.turn.resolved()
+        for fact in self.turn.facts if clause or request == self.turn.request else ():
+            # Shown a call, the model makes it again, so only a last one that failed is shown.
+            if not fact.failed:
+                lines.append(quoted(fact.value)[:_RESULT_CHARS])
+            elif fact in self.turn.steps[-1]:
+                lines.append(fact.told(_RESULT_CHARS))
         if not lines:
-            return self.turn.request
+            return request
         return "\n".join(
-            ["Known so far:", *lines, "", f"New question: {clause or self._resolved()}"]
+            ["Known so far:", *lines, "", f"New question: {request}"]
         )
-
-    def _resolved(self) -> str:
-        """The request, with "Ann's manager" replaced by the name that a result gave for it."""
-        request = self.turn.request
-        for fact in self.turn.facts:
-            for key, value in fact.value.items() if isinstance(fact.value, dict) else ():
-                for owner in fact.call.arguments.values() if isinstance(value, str) else ():
-                    role, name = re.escape(key.replace("_", " ")), re.escape(str(owner))
-                    phrase = rf"(?i){name}['’]s? {role}\b|the {role} (of|for) {name}"
-                    request = value[:80].join(re.sub(phrase, "\0", request).split("\0"))
-        return request
 
     def _tool(self, call: Call) -> ToolSpec:
         return next(one for one in self.all if one.name == call.name)

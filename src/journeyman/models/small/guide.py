@@ -74,9 +74,9 @@ class Guided(Wrapper):
                 raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
         is_done = len(turn.steps) >= _MOST_STEPS or (turn.correction and turn.facts)
         chooser = self.chooser(ask, self.grammar, call, turns)
-        if tools and choice != "none" and (required or not is_done):
-            if calls := await chooser.calls(tools, required):
-                return Reply(Assistant(calls=tuple(calls)))
+        may_call = tools and choice != "none" and (required or not is_done)
+        if may_call and (calls := await chooser.calls(tools, required)):
+            return Reply(Assistant(calls=tuple(calls)))
         if chooser.missing and not turn.facts and not call.output:
             name, lacking = next(iter(chooser.missing.items()))
             needs = " and the ".join(lacking).replace("_", " ")

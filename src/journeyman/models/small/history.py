@@ -55,6 +55,19 @@ class Turn:
     def facts(self) -> list[Fact]:
         return [fact for step in self.steps for fact in step]
 
+    def resolved(self) -> str:
+        """The request, with "Ann's manager" replaced by the name that a result gave for it."""
+        request = self.request
+        for fact in self.facts:
+            for key, value in fact.value.items() if isinstance(fact.value, dict) else ():
+                for owner in fact.call.arguments.values() if isinstance(value, str) else ():
+                    role, name = re.escape(key.replace("_", " ")), re.escape(str(owner))
+                    phrase = rf"(?i){name}['’]s? {role}\b|the {role} (of|for) {name}"
+                    if re.match(rf"(?i)\W*(who|what)\W*(i?s|was) ({phrase[4:]})\W*$", request):
+                        continue  # that name is the answer
+                    request = value[:80].join(re.sub(phrase, "\0", request).split("\0"))
+        return request
+
     def words(self) -> str:
         """All that a value may be taken from. An error may repeat a wrong one, so not errors."""
         results = (quoted(fact.value) for fact in self.facts if not fact.failed)
