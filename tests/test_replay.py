@@ -93,7 +93,11 @@ async def test_a_replay_asks_no_model_and_runs_no_tool(save, server):
         ({"tools": [get_order]}, ["the tools for reply 1", "-- name: refund"]),
         ({"tools": [get_order, tool(refund, description="Pay.")]}, ["+  description: Pay."]),
         ({"tools": [get_order, tool(refund, approval=True)]}, ["the approval of refund"]),
-        ({"tools": [get_order, tool(refund, effect="read")]}, ["call of refund", "+effect: read"]),
+        (
+            {"tools": [get_order, tool(refund, effect="read")]},
+            ["tools for reply 1", "+  reads: true"],
+        ),
+        ({"tools": [get_order, tool(refund, effect="idempotent")]}, ["+effect: idempotent"]),
         ({"validate": lambda text: False}, ["the rejection of reply 3"]),
         ({"output": int}, ["the output for reply 1"]),
         ({"limits": Limits(steps=2)}, ["for reply 3", "LimitExceeded"]),
