@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import http.client
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -20,7 +22,7 @@ import pytest
 from journeyman.errors import ContextOverflow, ModelError, UnknownModel, UsageError
 from journeyman.messages import Assistant, Call, Media, ToolResult, User
 from journeyman.model import ModelCall, Settings
-from journeyman.models.local import Abandoned, Local, gguf_path
+from journeyman.models.local import Abandoned, Local, gguf_path, prefixes
 from journeyman.toolkit import ToolSpec
 
 QWEN, SMOL = "Qwen/Qwen3-4B-GGUF", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -104,10 +106,10 @@ def model(weights):
     return Local(weights, threads=1)
 
 
-async def ask(model, *messages, tools=(), output=None, listener=None, **settings):
+async def ask(model, *messages, tools=(), output=None, listener=None, system="", **settings):
     history = [User(one) if isinstance(one, str) else one for one in messages]
     chosen = Settings(**{"max_tokens": 4, **settings})
-    return await model.complete(ModelCall(model, history, "", tools, output, chosen, listener))
+    return await model.complete(ModelCall(model, history, system, tools, output, chosen, listener))
 
 
 class Heard:
@@ -220,7 +222,7 @@ async def test_tools_reach_the_model_whatever_its_template(tmp_path, template):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_loaded_model_takes_no_connection_and_exits_in_silence(weights):
+def test_a_loaded_model_serves_no_other_process_and_exits_in_silence(weights):
     code = """
 import asyncio, sys
 from journeyman.models.local import Local
@@ -240,9 +242,115 @@ sys.stdin.read()
         ports, named = owned("tcp", 9) + owned("tcp6", 9), [row[7:] for row in owned("unix", 6)]
         [[address]] = filter(None, named)
         assert ports == []
-        with socket.socket(socket.AF_UNIX) as client, pytest.raises(FileNotFoundError):
-            client.connect(address)
+        assert Path(address).parent.stat().st_mode & 0o777 == 0o700
+        for route in ("/v1/chat/completions", "/completion", "/slots/0?action=save"):
+            with closing(http.client.HTTPConnection("localhost")) as client:
+                client.sock = socket.socket(socket.AF_UNIX)
+                client.sock.connect(address)
+                client.request("POST", route, "{}")
+                assert client.getresponse().status == 401
         assert (child.communicate(), child.returncode) == (("", ""), 0)
+        assert not Path(address).parent.exists()
+
+
+RULES = "Be brief. " * 30
+START = len(f"<system\n{RULES}>\n<user\n")  # in tokens, of which each marker is one
+
+
+@pytest.fixture
+def kept():
+    return Path(os.environ["JOURNEYMAN_HOME"], "prefixes")
+
+
+@pytest.fixture
+def restarted(weights):
+    """Each window has an engine of its own, which knows as little as a new process would."""
+    return lambda source=weights: Local(source, threads=1, window=next(WINDOWS))
+
+
+WINDOWS = iter(range(4000, 0, -1))
+
+
+def saved_text(file):
+    """The tokens in a saved state, as far as they are visible ASCII."""
+    count = int.from_bytes(file.read_bytes()[8:12], "little")
+    tokens = np.fromfile(file, "<i4", count, offset=12)
+    return "".join(chr(token + 31) for token in tokens if 2 <= token < 96)
+
+
+def test_a_second_process_gets_the_instructions_from_disk_and_replies_alike(weights, kept):
+    code = """
+import asyncio, sys
+from journeyman import ModelCall, Settings
+from journeyman.messages import User
+from journeyman.models.local import Local
+model = Local(sys.argv[1], threads=1)
+call = ModelCall(model, [User("My PIN")], sys.argv[2], settings=Settings(max_tokens=20))
+reply = asyncio.run(model.complete(call))
+print(reply.usage.cached_tokens, reply.message.text)
+"""
+    first, second = (python(code, weights, RULES).communicate()[0].split(" ", 1) for _ in range(2))
+    assert (int(first[0]), int(second[0])) == (0, START)
+    assert first[1] == second[1]
+    [file] = kept.iterdir()
+    assert (file.stat().st_mode & 0o777, kept.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert saved_text(file).endswith("Bebrief.user")
+
+
+async def test_the_guides_rules_and_examples_are_kept_but_nothing_of_a_conversation(
+    restarted, kept
+):
+    calling = Assistant(calls=(Call("1", "paint", {"colour": "red"}),))
+    await ask(restarted(), "SECRET", tools=[PAINT])
+    await ask(
+        restarted(), "SECRET", calling, ToolResult("1", "paint", "SECRET"), tool_choice="none"
+    )
+    picking, answering = sorted(map(saved_text, kept.iterdir()), key=lambda t: 'paint"' not in t)
+    assert "Paintthewall." in picking
+    assert answering.count("assistant") > 1
+    assert "SECRET" not in picking + answering
+
+
+async def test_a_restore_keeps_the_conversation_that_was_in_memory(restarted):
+    await ask(restarted(), "Hi", system=RULES)
+    model = restarted()
+    await ask(model, "A long question. " * 20)
+    assert (await ask(model, "Hi", system=RULES)).usage.cached_tokens == START
+    again = await ask(model, "A long question. " * 20)
+    assert again.usage.cached_tokens == again.usage.input_tokens - 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda d: b"", lambda d: d[:-9], lambda d: d[:-900] + bytes(900)]
+)
+async def test_a_damaged_prefix_is_read_and_kept_anew(restarted, kept, damage):
+    first = await ask(restarted(), "Hi", system=RULES)
+    [file] = kept.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert await ask(restarted(), "Hi", system=RULES) == first
+    assert (await ask(restarted(), "Hi", system=RULES)).usage.cached_tokens == START
+
+
+async def test_other_weights_in_the_same_place_do_not_get_the_prefix(restarted, weights, tmp_path):
+    file = Path(shutil.copy(weights, tmp_path))
+    await ask(restarted(file), "Hi", system=RULES)
+    os.utime(file, (1, 1))
+    assert (await ask(restarted(file), "Hi", system=RULES)).usage.cached_tokens == 0
+
+
+async def test_the_prefix_that_was_used_longest_ago_makes_room(restarted, kept, monkeypatch):
+    await ask(model := restarted(), "Hi", system=f"A{RULES}")
+    [oldest] = kept.iterdir()
+    os.utime(oldest, (1, 1))
+    monkeypatch.setattr(prefixes, "MAX_PREFIX_BYTES", oldest.stat().st_size * 2)
+    for letter in "BC":
+        await ask(model, "Hi", system=f"{letter}{RULES}")
+    assert sorted(saved_text(file)[:7] for file in kept.iterdir()) == ["systemB", "systemC"]
+
+
+async def test_a_home_that_takes_no_prefix_costs_no_reply(restarted, kept):
+    kept.touch()
+    assert (await ask(restarted(), "Hi", system=RULES)).usage.output_tokens == 4
 
 
 def test_constructing_imports_nothing_heavy_and_a_missing_extra_is_one_line(weights):

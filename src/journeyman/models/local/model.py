@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from threading import Event, Lock
 
@@ -18,6 +19,7 @@ from journeyman.models.local.grammar import calls_grammar, value_grammar
 from journeyman.models.local.progress import holding
 from journeyman.models.local.sources import default_name, locate
 from journeyman.models.small import Guided
+from journeyman.models.small.answering import _EXAMPLES
 from journeyman.models.wire import readable
 from journeyman.schema import checker
 from journeyman.threads import in_thread
@@ -121,8 +123,13 @@ class Local(Model):
                 raise self._failure(msgspec.json.decode(chunk)["error"])
             decoder.event(chunk)
 
-        await engine.chat(self._request(engine, call), hear)
-        return decoder.reply()
+        request = self._request(engine, call)
+        fixed = len(list(takewhile(_is_fixed, request["messages"])))
+        ahead, reply = await engine.chat(request, fixed, hear), decoder.reply()
+        cached = max(reply.usage.cached_tokens - ahead, 0)
+        return msgspec.structs.replace(
+            reply, usage=msgspec.structs.replace(reply.usage, cached_tokens=cached)
+        )
 
     def _request(self, engine: Engine, call: ModelCall) -> Json:
         thinks = call.settings.reasoning not in (None, "none")
@@ -155,6 +162,10 @@ class _Plain(Model):
 
     async def complete(self, call: ModelCall) -> Reply:
         return await self._local._ask(self._engine, call)
+
+
+def _is_fixed(message: Json) -> bool:
+    return message["role"] == "system" or any(message["content"] in one for one in _EXAMPLES)
 
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
