@@ -301,10 +301,8 @@ async def test_the_guides_rules_and_examples_are_kept_but_nothing_of_a_conversat
     restarted, kept
 ):
     calling = Assistant(calls=(Call("1", "paint", {"colour": "red"}),))
-    await ask(restarted(), "SECRET", tools=[PAINT])
-    await ask(
-        restarted(), "SECRET", calling, ToolResult("1", "paint", "SECRET"), tool_choice="none"
-    )
+    await ask(model := restarted(), "SECRET", tools=[PAINT])
+    await ask(model, "SECRET", calling, ToolResult("1", "paint", "SECRET"), tool_choice="none")
     picking, answering = sorted(map(saved_text, kept.iterdir()), key=lambda t: 'paint"' not in t)
     assert "Paintthewall." in picking
     assert answering.count("assistant") > 1

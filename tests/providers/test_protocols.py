@@ -13,8 +13,8 @@ from support import Handler, Response
 from journeyman import Agent, Limits, ModelCall, Settings, Tool, events
 from journeyman.errors import InvalidOutput, ModelError
 from journeyman.messages import Assistant, Call, User
-from journeyman.model import Reply
-from journeyman.models import LlamaCpp, OpenAIChat, react, steps
+from journeyman.model import Price, Reply
+from journeyman.models import LlamaCpp, OpenAIChat, react, resolve, steps
 from journeyman.testing import ScriptedModel
 
 ACTION = 'Action: {"tool": "pay", "arguments": {"amount": 5}}'
@@ -268,6 +268,47 @@ async def test_a_step_with_misplaced_arguments_does_not_run_on_the_defaults(paid
 async def test_llama_server_cannot_drop_the_tools_unnoticed(server, monkeypatch, kind, pay, paid):
     monkeypatch.setattr(Handler, "version_string", lambda _: "llama.cpp")
     guess = Says("It is done.")
-    server.reply(*[guess] * (kind is OpenAIChat), {"prompt": "Hello"}, *map(Says, SCRIPTS[react]))
+    server.reply(*[guess] * (kind is OpenAIChat), {"prompt": "Hello"}, {"data": []})
+    server.reply(*map(Says, SCRIPTS[react]))
     assert await answer(Agent(kind("m", base_url=f"{server.url}/v1"), tools=[pay])) == "It is paid."
-    assert paid == [5] and server.requests[-3].path == "/apply-template"
+    assert paid == [5] and server.requests[-4].path == "/apply-template"
+
+
+@pytest.mark.parametrize("name", ["ollama:m", "llamacpp:m"])
+@pytest.mark.parametrize(
+    ("weights", "has_tools", "price", "way"),
+    [
+        (1_700_000_000, False, None, "guided"),
+        (1_700_000_000, True, None, "native"),
+        (3_000_000_000, False, None, "react"),
+        (None, False, None, "react"),
+        (1_700_000_000, False, Price(1, 1), "react"),  # money is reserved for one request
+    ],
+)
+async def test_only_a_small_free_model_without_tools_is_guided_unasked(
+    server, pay, name, weights, has_tools, price, way
+):
+    about = {
+        "/api/show": {
+            "capabilities": ["completion", *["tools"] * has_tools],
+            "model_info": {"general.parameter_count": weights},
+        },
+        "/apply-template": {"prompt": "canary" * has_tools},
+        "/v1/models": {"data": [{"id": "other"}, {"id": "m", "meta": {"n_params": weights}}]},
+    }
+    server.default = lambda request: about.get(request.path) or Says("Answer: No.")
+    await Agent(resolve(name, base_url=server.url, price=price), tools=[pay]).run("Go.")
+    first = next(request.json for request in server.requests if request.path not in about)
+    system = first["messages"][0]["content"]
+    used = {
+        "native": "tools" in first,
+        "guided": "<tool_call>" in system,
+        "react": "PAUSE" in system,
+    }
+    assert [one for one in used if used[one]] == [way]
+
+
+def test_a_model_that_is_guided_by_name_reserves_money_for_all_its_requests():
+    model = resolve("guided:vllm:m", price=Price(1, 1))
+    assert (model.id, model.price) == ("vllm:m", Price(1, 1))
+    assert model.most_requests > resolve("vllm:m").most_requests == 1

@@ -1,6 +1,8 @@
 """Real llama-server and real Ollama, serving SmolLM2."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -8,6 +10,7 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from providers.formats import answer, both_ways
@@ -16,7 +19,9 @@ from support import ROOT
 from journeyman import Agent, Limits, Media, ModelCall, Settings, models, tool
 from journeyman.errors import ContextOverflow, UnknownModel, UsageError
 from journeyman.messages import Assistant, User
+from journeyman.models import transport
 from journeyman.models.local import gguf_path
+from journeyman.models.schemas import Explained
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 TINY, SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{n}-Instruct" for n in ("135M", "360M", "1.7B"))
@@ -106,26 +111,42 @@ def llama(tmp_path_factory):
         yield url
 
 
-@pytest.fixture(scope="module")
-def ollama(tmp_path_factory):
-    home, port, command = (
-        tmp_path_factory.mktemp("ollama"),
-        free_port(),
-        program("ollama", "ollama"),
-    )
+@contextmanager
+def ollama_server(home, source, **files):
+    port, command = free_port(), program("ollama", "ollama")
     env = {"HOME": str(home), "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
-    options = "PARAMETER num_thread 1\nPARAMETER stop <|im_end|>\n"
-    start = f"FROM {gguf_path(SMALL)}\n{options}"
-    files = {"tools": f'{start}TEMPLATE """{GO}"""', "narrow": f"{start}PARAMETER num_ctx 128"}
-    files["large"] = f"FROM {gguf_path(LARGE)}\n{options}"
+    start = f"FROM {gguf_path(source)}\nPARAMETER num_thread 1\nPARAMETER stop <|im_end|>\n"
     with serving([command, "serve"], port, "/", env=env) as url:
         for name, text in files.items():
-            (home / "Modelfile").write_text(text)
+            (home / "Modelfile").write_text(start + text)
             subprocess.run(
                 [command, "create", name], cwd=home, env=env, capture_output=True, check=True
             )
         yield url
     shutil.rmtree(home)
+
+
+@pytest.fixture(scope="module")
+def ollama(tmp_path_factory):
+    files = {"tools": f'TEMPLATE """{GO}"""', "narrow": "PARAMETER num_ctx 128", "plain": ""}
+    with ollama_server(tmp_path_factory.mktemp("ollama"), SMALL, **files) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    with ollama_server(tmp_path_factory.mktemp("large"), LARGE, large="") as url:
+        yield url
+
+
+@pytest.fixture(scope="module", params=["llamacpp", "ollama"])
+def toolless(request):
+    """A small model with its own template, which has no place for tools."""
+    if request.param == "ollama":
+        yield models.Ollama("plain", base_url=request.getfixturevalue("ollama"), window=2048)
+    else:
+        with llama_server(SMALL) as url:
+            yield models.LlamaCpp("smol", base_url=url)
 
 
 @pytest.fixture
@@ -188,9 +209,41 @@ async def test_ollama_is_not_sent_what_it_would_ignore_or_lacks(ollama):
         await Agent(models.Ollama("absent", base_url=ollama)).run("?")
 
 
-@pytest.mark.parametrize("name", ["ollama:large", "steps:ollama:large"], ids=["react", "steps"])
-async def test_a_protocol_finishes_a_task_on_a_model_without_tools(ollama, name, weather, asked):
-    await round_trip(models.resolve(name, base_url=ollama), weather, asked, stream=True)
+@pytest.mark.parametrize("way", ["react", "steps"])
+async def test_a_protocol_finishes_a_task_on_a_model_without_tools(large, way, weather, asked):
+    model = models.resolve(f"{way}:ollama:large", base_url=large)
+    await round_trip(model, weather, asked, stream=True)
+
+
+async def test_a_small_model_is_guided_unasked_to_a_call_that_fits_its_schema(
+    toolless, monkeypatch
+):
+    @tool(effect="read")
+    def price(size: Literal["SIZE_S", "SIZE_L"]) -> str:
+        """Get the price of a pizza."""
+
+    sent = []
+    monkeypatch.setattr(transport, "taps", [lambda url, body, *_: sent.append(body)])
+    settings = Settings(tool_choice="required", max_tokens=400)
+    question = User("What does a large pizza cost?")
+    reply = await toolless.complete(
+        ModelCall(toolless, [question], "", [price.spec], None, settings)
+    )
+    assert b"<tool_call>" in sent[-1]
+    assert {call.name for call in reply.message.calls} == {"price"}
+    valid = [{"size": "SIZE_S"}, {"size": "SIZE_L"}]
+    assert all(call.arguments in valid for call in reply.message.calls)
+
+
+async def test_a_schema_is_enforced_whose_root_is_an_array_or_a_string_with_a_pattern(toolless):
+    async def written(**schema):
+        call = ModelCall(toolless, [User("Say hello.")], output=Explained(schema), settings=STEADY)
+        return json.loads((await toolless.complete(call)).message.text)
+
+    pattern = r"^Calculate: [0-9(][0-9 .()*/+-]{2,8}$"
+    assert re.match(pattern, await written(type="string", pattern=pattern))
+    items = {"anyOf": [{"const": "qx"}, {"const": "qz"}]}
+    assert await written(type="array", items=items, minItems=1, maxItems=1) in (["qx"], ["qz"])
 
 
 async def test_tools_reach_the_model_although_llama_servers_template_ignores_them(weather):

@@ -79,6 +79,7 @@ class Ollama(RemoteModel):
             self.window = min(self.window or trained, trained)
         if chosen := re.search(r"^num_ctx\s+(\d+)", about.get("parameters") or "", re.MULTILINE):
             self._context = int(chosen[1]) or self._context
+        await self.note_size(wire.count(facts, "general.parameter_count"))
         if can := about.get("capabilities"):
             self.media_types = self.media_types if "vision" in can else ()  # it would ignore them
             self.lacks |= {"tools", "thinking"} - set(can)

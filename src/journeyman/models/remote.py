@@ -6,8 +6,10 @@ import re
 import ssl
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from importlib.util import find_spec
 from os import PathLike
 from typing import Any, ClassVar, Protocol
 from urllib.parse import parse_qsl, urlsplit
@@ -15,20 +17,22 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 from pydantic import SecretStr
 
-from journeyman import models, secrets
+from journeyman import models, prices, secrets
 from journeyman.errors import BadKey, ModelError, Unavailable, UnknownModel, UsageError
-from journeyman.messages import Assistant, Json
+from journeyman.messages import Assistant, Json, Usage
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply, output_instructions
 from journeyman.models.dropping import Dropping
 from journeyman.models.failures import BadCall, check_choice, failure, is_forced
 from journeyman.models.schemas import Explained
 from journeyman.models.transport import LOOPBACK, Endpoint, Reader
-from journeyman.models.wire import IMAGES, PDF, Heard, merged, readable, turns
+from journeyman.models.wire import IMAGES, PDF, Heard, count, merged, readable, turns
+from journeyman.threads import in_thread
 
 logger = logging.getLogger("journeyman")
 _GARBLED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _MISSHAPEN = (KeyError, IndexError, TypeError, AttributeError)
 _NOT = r"(not support|unsupported|deprecated|not allowed|not permitted|may not|invalid|cannot)"
+_SMALL_MODEL = 3e9  # weights
 _SAMPLING = ("temperature", "top_p")
 
 # Lists of models age in weeks, so what a model lacks is learnt from its own refusal.
@@ -84,6 +88,7 @@ class RemoteModel(Model):
     longest_silence: ClassVar[float] = 120
     media_types: tuple[str, ...] = (*IMAGES, PDF)
     lacks: frozenset[str] = frozenset()
+    _is_small = False
 
     def __init__(
         self,
@@ -193,6 +198,8 @@ class RemoteModel(Model):
         await self.prepare(call)
         while True:
             lacks = self.lacks
+            if call.tools and "tools" in lacks and self._is_small and _is_text(call):
+                return await self._guided.complete(call)
             if is_forced(call) and lacks & {"tools", "tool_choice"}:
                 return await self._forcing.complete(call)
             if call.tools and "tools" in lacks:
@@ -219,6 +226,19 @@ class RemoteModel(Model):
             call = call if self.official else replace(call, tools=())
         refused: Json = {name: None for name in _SAMPLING if _lesson(name, call) in self.lacks}
         return replace(call, settings=replace(call.settings, **refused)) if refused else call
+
+    async def note_size(self, weights: int) -> None:
+        """Have a small model guided, if it turns out to lack tools.
+
+        Not one that has a price: this is learnt after money was reserved for a single request.
+        """
+        if 0 < weights < _SMALL_MODEL and find_spec("jsonschema_rs"):
+            usd = await in_thread(prices.cost, self.id, Usage(1000, 1000), self.price)
+            self._is_small = not usd
+
+    @cached_property
+    def _guided(self) -> Model:
+        return models.guided(self)
 
     @cached_property
     def _reacting(self) -> Model:
@@ -281,14 +301,20 @@ class RemoteModel(Model):
             if error.status not in (400, 404, 405, 500):
                 raise
             shown = False  # the text protocol is right either way
-        self.lacks |= set() if shown else {"tools"}
+        if not shown:
+            with suppress(ModelError, *_MISSHAPEN):
+                served = (await self.inquire("models"))["data"]
+                own = [one for one in served if len(served) == 1 or one["id"] == self.name]
+                await self.note_size(count(own[0]["meta"], "n_params"))
+            self.lacks |= {"tools"}
         self._template_checked = True
 
-    async def inquire(self, path: str, question: Json) -> Json:
+    async def inquire(self, path: str, question: Json | None = None) -> Json:
         """Ask another route about this model. One that starts with a slash lies outside /v1."""
         root = self.base_url.removesuffix("/v1") if path[0] == "/" else f"{self.base_url}/"
-        endpoint = self._endpoint(root + path)
-        body, answer = msgspec.json.encode({"model": self.name, **question}), _Answer()
+        endpoint = self._endpoint(root + path, method="GET" if question is None else "POST")
+        body = b"" if question is None else msgspec.json.encode({"model": self.name, **question})
+        answer = _Answer()
         try:
             await endpoint.post(body, answer, partial(failure, self.id))
         except _GARBLED:
@@ -306,6 +332,10 @@ class RemoteModel(Model):
         if not call.output or (enforced and self.official) or isinstance(call.output, Explained):
             return call.instructions
         return f"{call.instructions}\n\n{output_instructions(call.output)}".lstrip()
+
+
+def _is_text(call: ModelCall) -> bool:
+    return not any(message.media for message in call.messages if not isinstance(message, Assistant))
 
 
 def _lesson(name: str, call: ModelCall) -> str | None:

@@ -122,6 +122,7 @@ class Endpoint:
         stall_timeout: float,
         proxy: str | None = None,
         verify: str | PathLike[str] | ssl.SSLContext | None = None,
+        method: str = "POST",
     ) -> None:
         try:
             self.url = URL(url)
@@ -134,7 +135,7 @@ class Endpoint:
         self.name = str(self.url.with_user(None).with_query(None))  # no password, for messages
         self.server: str | None = None  # what the last reply said that it came from
         self._headers = {"Content-Type": "application/json", **headers}
-        self._timeout, self._stall_timeout = timeout, stall_timeout
+        self._timeout, self._stall_timeout, self._method = timeout, stall_timeout, method
         self._proxy = proxy or proxy_for(self.url)
         self._ssl = verify if isinstance(verify, ssl.SSLContext) else _trusting(verify)
         self._heads: dict[tuple[tuple[str, str], ...], bytes] = {}
@@ -146,7 +147,7 @@ class Endpoint:
 
         proxy = URL(self._proxy) if self._proxy else None
         return aiohttp.ClientRequest(
-            "POST", self.url, headers=self._headers, proxy=proxy, ssl=self._ssl
+            self._method, self.url, headers=self._headers, proxy=proxy, ssl=self._ssl
         )
 
     def _head(self, added: tuple[tuple[str, str], ...]) -> bytes:
@@ -157,7 +158,8 @@ class Endpoint:
         url = request.url.with_user(None)
         target = url if request.proxy and not request.is_ssl() else url.raw_path_qs
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._heads = {added: f"POST {target} HTTP/1.1\r\n{lines}Content-Length: ".encode()}
+        head = f"{self._method} {target} HTTP/1.1\r\n{lines}Content-Length: "
+        self._heads = {added: head.encode()}
         return self._heads[added]
 
     async def post(

@@ -37,7 +37,7 @@ class Prefixes:
         `read` makes the engine take in a text, and gives how many of its tokens were not cached,
         or 0 if it failed. That is the result here too.
         """
-        start = {
+        start: Json = {
             name: request[name] for name in ("tools", "chat_template_kwargs") if name in request
         }
         start["messages"] = [*request["messages"][:fixed], {"role": "user", "content": _QUESTION}]
