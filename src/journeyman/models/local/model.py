@@ -18,13 +18,14 @@ from journeyman.models.local.engine import Engine, shared_engine
 from journeyman.models.local.grammar import calls_grammar, value_grammar
 from journeyman.models.local.progress import holding
 from journeyman.models.local.sources import default_name, locate
-from journeyman.models.small import Guided
-from journeyman.models.small.answering import _EXAMPLES
+from journeyman.models.small import Guided, lessons
 from journeyman.models.wire import readable
 from journeyman.schema import checker
 from journeyman.threads import in_thread
 
 _TEXTS = {"messages", "tools"}
+_LESSONS = [one for one in vars(lessons).values() if isinstance(one, lessons.Lesson)]
+_EXAMPLES = [turn.text for lesson in _LESSONS for turn in lesson.turns]
 _REPLY_CAP = 2048  # a small model that starts to loop would otherwise fill the window
 
 
@@ -165,7 +166,7 @@ class _Plain(Model):
 
 
 def _is_fixed(message: Json) -> bool:
-    return message["role"] == "system" or any(message["content"] in one for one in _EXAMPLES)
+    return message["role"] == "system" or message["content"] in _EXAMPLES
 
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
