@@ -19,12 +19,14 @@ WHOLE = HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(OK), OK)
 
 
 @asynccontextmanager
-async def speaking(reply, hang_up=False, reads=True):
+async def speaking(reply, hang_up=False, reads=True, writers=None):
     """An agent whose server answers every request with these bytes, and the server's clients."""
     clients, over = [], asyncio.Event()
 
     async def serve(reader, writer):
         clients.append(asyncio.current_task())
+        if writers is not None:
+            writers.append(writer)
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 size = int(head.split(b"Content-Length: ")[1].split()[0])
@@ -65,6 +67,33 @@ async def test_a_connection_serves_again_unless_the_server_ends_it(reply, hang_u
         assert len(clients) == connections
 
 
+@pytest.mark.parametrize(
+    "unasked", [WHOLE.replace(b'"ok"', b'"no"'), b"HTTP/1.1 408 Idle\r\nContent-Length: 0\r\n\r\n"]
+)
+async def test_what_comes_on_an_idle_connection_answers_no_later_request(unasked):
+    async with speaking(WHOLE, writers=(writers := [])) as (agent, _):
+        await agent("hi")
+        writers[0].write(unasked)
+        await asyncio.sleep(0.05)
+        assert await agent("hi") == "ok"
+
+
+async def test_the_reply_to_a_cancelled_request_reaches_no_other():
+    async with speaking(b"", writers=(writers := [])) as (agent, _):
+        first = asyncio.create_task(agent("first"))
+        while not writers:
+            await asyncio.sleep(0.01)
+        first.cancel()
+        await asyncio.wait([first])
+        second = asyncio.create_task(agent("second"))
+        async with asyncio.timeout(30):
+            while not writers[1:]:
+                await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        writers[1].write(WHOLE)
+        assert await second == "ok"
+
+
 @pytest.mark.parametrize("reply", [b"", b"SSH-2.0-OpenSSH\r\n\r\n", WHOLE[:20], WHOLE[:-5]])
 async def test_what_is_no_whole_response_is_an_outage(reply):
     async with speaking(reply, hang_up=True) as (agent, _):
@@ -96,6 +125,13 @@ async def test_passwords_in_urls_go_in_headers_of_every_request(server):
         assert [base64.b64decode(one.split()[1]) for one in sent] == [b"ann:sesame", b"pat:p@ss"]
         assert request.path == f"http://{behind}/chat/completions"
         assert request.headers["Host"] == behind
+
+
+async def test_a_socks_proxy_is_refused_before_it_gets_the_key(server):
+    model = OpenAIChat("m", base_url=server.url, proxy=server.url.replace("http", "socks5"))
+    with pytest.raises(UsageError, match="SOCKS"):
+        await Agent(model)("hi")
+    assert not server.requests
 
 
 @pytest.mark.parametrize("headers", [{"A": "b\r\nC: d"}, {"A: b\r\nC": "d"}])

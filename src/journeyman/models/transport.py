@@ -146,6 +146,11 @@ class Endpoint:
         import aiohttp
 
         proxy = URL(self._proxy) if self._proxy else None
+        if proxy and proxy.scheme not in ("http", "https"):
+            raise UsageError(
+                f"The proxy for {self.name} is not an http:// or https:// URL, and SOCKS is not "
+                "supported. Name another in `proxy` or HTTPS_PROXY, or list the host in NO_PROXY."
+            )
         return aiohttp.ClientRequest(
             self._method, self.url, headers=self._headers, proxy=proxy, ssl=self._ssl
         )
@@ -177,8 +182,12 @@ class Endpoint:
             with Deadline(self._timeout) as deadline:
                 assert http.connector
                 connection = await http.connector.connect(self._request, [], http.timeout)
+                # A response that came while the connection lay idle is no answer to this request.
+                while connection.protocol is not None and len(connection.protocol):
+                    connection.close()
+                    connection = await http.connector.connect(self._request, [], http.timeout)
                 protocol, transport = connection.protocol, connection.transport
-                if protocol is None or transport is None:
+                if protocol is None or transport is None or transport.is_closing():
                     raise ConnectionResetError
                 protocol.set_response_params(read_until_eof=True)
                 head = self._heads.get(added) or self._head(added)
