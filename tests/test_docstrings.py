@@ -8,6 +8,8 @@ STYLES = {
     "google": "Args:\n  city (tuple(str)): Where: a\n    town.\n  days: How many.\n"
     "Returns:\n  x: y",
     "prose": "Params:\n    city: Where: a\n    town.\n    days:\n      How many.\n\nBye.",
+    "one-line result": "Args:\n  city: Where: a\n    town.\n  days(int): How many.\nReturns: Rain.",
+    "odd section": "Args:\n\n  `city`: Where: a\n    town.\n  `days` : How many.\nNote:\n  x: y",
     "numpy": "Parameters\n----------\ncity : str\n    Where: a\n    town.\ndays\n    How many.\n\n"
     "Returns\n-------\ndays : int\n    No.",
     "sphinx": ":param str city: Where: a\n    town.\n:type days: int\n:param days: How many.",

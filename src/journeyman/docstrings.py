@@ -7,9 +7,8 @@ from textwrap import dedent
 _PARAMETERS = "(Keyword |Other )?(Args|Arguments|Parameters|Params)"
 _TITLES = f"{_PARAMETERS}|Returns?|Yields?|Raises|Exceptions|Examples?|Attributes"
 _SECTION = re.compile(rf"^(?=({_TITLES})(: *$| *\n-{{3,}})|[:@]\w+[^:\n]*:( |$))", re.M)
-_GOOGLE = re.compile(
-    r"^(?:[-*] )?`?(\w+)`? *(?:\(.*?\))? *:(.*(?:\n(?![-*] |\**\w+( \(.*\))?:).*)*)", re.M
-)
+_TYPED = r"`? *(?:\(.*?\))? *:"
+_GOOGLE = re.compile(rf"^(?:[-*] )?`?(\w+){_TYPED}(.*(?:\n(?![-*] |[*`]*\w+{_TYPED}).*)*)", re.M)
 _NUMPY = re.compile(r"^(\w+(?:, *\w+)*)(?: *:.*| *)((?:\n(?: .*|$))*)", re.M)
 _SPHINX = re.compile(r"[:@](?:param|parameter|arg|argument|key|keyword) [^:]*?(\w+) *:(.*)", re.S)
 
@@ -25,7 +24,8 @@ def described(docstring: str) -> tuple[str, dict[str, str]]:
         elif body.startswith("---"):
             entries += _NUMPY.finditer(body)
         else:  # it ends where the text is no longer indented
-            entries += _GOOGLE.finditer(dedent(re.split(r"\n\n(?=\S)", body)[0]))
+            ending = r"\n(?=\S)" if re.match(r"\n* ", body) else r"\n\n(?=\S)"
+            entries += _GOOGLE.finditer(dedent(re.split(ending, body.lstrip("\n"))[0]))
     return docstring[: starts[0]].strip(), {
         name.strip(): re.sub(r"\n +", "\n", entry[2]).strip()
         for entry in filter(None, entries)
