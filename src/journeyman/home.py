@@ -13,4 +13,5 @@ def home() -> Path:
         "win32": ("LOCALAPPDATA", "~/AppData/Local"),
         "darwin": ("XDG_DATA_HOME", "~/Library/Application Support"),
     }.get(sys.platform, ("XDG_DATA_HOME", "~/.local/share"))
-    return Path(os.environ.get(variable) or usual, "journeyman").expanduser()
+    given = os.environ.get(variable, "")  # a relative one would change with the current folder
+    return Path(given if os.path.isabs(given) else usual, "journeyman").expanduser()
