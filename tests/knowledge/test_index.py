@@ -105,6 +105,21 @@ async def test_numbers_compare_exactly_and_any_key_may_be_long(place):
     assert await having({">": -9}) == ""
 
 
+async def test_numbers_are_found_as_tables_show_them(place):
+    cells = {
+        1250: ["1,250.00", "1,250", "$1,250", "1.250,00 €", "1\xa0250", "1'250.0", " 1250"],
+        -1250000.5: ["-$1,250,000.50", "$-1250000.5", "-1.250.000,5"],
+        1.25: ["1.250", "1,25"],
+        0.125: ["0,125"],
+    }
+    texts = ["01250", "1,2,3", "12,50.0", "10.0.0.1", "1250 kg", "--5", "-", "$", ""]
+    every = [cell for some in [*cells.values(), texts] for cell in some]
+    await (index := Index(place)).put([Item(cell, "x", {"sum": cell}) for cell in every])
+    for number, written in cells.items():
+        assert [item.id for item in await index.items(where={"sum": number})] == written
+    assert [item.id for item in await index.items(where={"sum": {"<": 1e99}})] + texts == every
+
+
 @pytest.mark.parametrize("where", [{"a": {"$ne": 1}}, {"a": None}, {"a": {}}, "a = 1"])
 async def test_a_filter_that_is_not_understood_is_refused(where):
     with pytest.raises(UsageError, match="filter"):

@@ -22,7 +22,11 @@ Storage: TypeAlias = "SQLiteStorage | PostgresStorage"  # all in which the datab
 T = TypeVar("T")
 EACH = "(SELECT value FROM json_each(?))"
 SCORED = 8000  # how many keyword matches one statement scores
-_NUMERAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_CURRENCY = "$€£¥₹ \xa0"
+_NUMERALS = [  # what parts the thousands, and the pattern. So 1,250 and 1.250 are read as English.
+    (mark, re.compile(rf"(0|[1-9]\d{{0,14}}|[1-9]\d?\d?({mark}\d{{3}}){{1,4}})({point}\d+)?", re.A))
+    for mark, point in [("[,'’ \xa0\u202f]", r"\."), ("[. \xa0\u202f]", ",")]
+]
 
 
 def schema(key: str, serial: str, label: str, vector: str, compact: str = "") -> list[str]:
@@ -149,8 +153,8 @@ class Partition:
                 for value in given if isinstance(given, list) else [given]:
                     if isinstance(value, str | int | float):
                         labels.add(self._label(value))
-                    if isinstance(value, str) and _NUMERAL.fullmatch(value):  # as a table's cell
-                        labels.add(self._label(float(value)))
+                    if isinstance(value, str) and (number := _number(value)) is not None:
+                        labels.add(self._label(number))
                 yield from ((self.key, _short(name), label, key) for label in labels)
 
     def _label(self, value: str | float) -> object:
@@ -184,6 +188,17 @@ def listed(keys: Collection[int] | None) -> str | None:
 def _batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """SQLite before 3.32 takes at most 999 values in a statement."""
     return (values[start : start + 900] for start in range(0, len(values), 900))
+
+
+def _number(cell: str) -> float | None:
+    """The number that a table shows as this text, such as "-$1,250.00" or "1.250,00 €"."""
+    signed = cell.strip(_CURRENCY)
+    digits = signed.removeprefix("-").lstrip(_CURRENCY)
+    for mark, numeral in _NUMERALS:
+        if numeral.fullmatch(digits):
+            size = float(re.sub(mark, "", digits).replace(",", "."))
+            return -size if signed[0] == "-" else size
+    return None
 
 
 def _short(value: str | float) -> str | float:
