@@ -95,6 +95,7 @@ async def test_runs_are_listed_filtered_and_searched(store):
         "21",
         "1",
     ]
+    assert [await ids(prefix=p, status="interrupted") for p in ("1", "2", "%")] == ["", "2", ""]
     assert [await ids(status=s) for s in ("finished", "interrupted", "running")] == [*"123"]
     assert [await ids(text=text) for text in ("straße", "%", "_", "messages")] == ["1", "1", "", ""]
 

@@ -40,6 +40,7 @@ class Query(NamedTuple):
     tenant: str | None = None  # `tenant_of` the run's id
     before: tuple[float, str] | None = None  # `started` and `id` of the previous page's last run
     latest: bool = False  # only the last run of each named conversation
+    prefix: str = ""  # of the run's id
 
 
 class Claim(NamedTuple):

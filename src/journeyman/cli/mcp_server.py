@@ -30,6 +30,7 @@ from journeyman.messages import Call, Json, Media, ToolResult
 from journeyman.metering import in_time
 from journeyman.run import Run
 from journeyman.scope import Scope
+from journeyman.store import Query
 from journeyman.taint import Taint
 from journeyman.toolkit import Tool, render
 
@@ -142,9 +143,7 @@ class _Service:
     async def _unfinished(self, prefix: str) -> str | None:
         journal = self._agent.journal
         for status in ("paused", "interrupted", "failed"):
-            for info in await journal.runs(status=status, limit=None):
-                if not info.id.startswith(prefix):
-                    continue
+            for info in await journal.store.runs(Query(status=status, prefix=prefix)):
                 if status != "failed":
                     return info.id
                 chat = info.conversation

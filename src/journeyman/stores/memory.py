@@ -101,6 +101,7 @@ class MemoryStore:
                     info = replace(info, status="interrupted")
                 if (
                     query.log in (None, info.log)
+                    and id.startswith(query.prefix)
                     and query.user in (None, info.user)
                     and query.status in (None, info.status)
                     and query.tenant in (None, tenant_of(id))

@@ -83,6 +83,10 @@ class SqlStore(ABC):
         wanted["r.tenant"] = query.tenant
         wanted = {column: value for column, value in wanted.items() if value is not None}
         where = "".join(f"{column} = ? AND " for column in wanted)
+        values = list(wanted.values())
+        if query.prefix:
+            where += "r.id >= ? AND r.id < ? AND "
+            values += query.prefix, f"{query.prefix}\U0010ffff"
         if stored == "running":
             where += f"r.id IN (SELECT id FROM {self._ACTIVE} WHERE active = 1) AND "
         if query.latest:
@@ -98,7 +102,7 @@ class SqlStore(ABC):
         def matches(db: Any) -> Iterator[RunInfo]:
             before = query.before or (float("inf"), "")
             while True:
-                rows = db.execute(page, [*wanted.values(), *before, size]).fetchall()
+                rows = db.execute(page, [*values, *before, size]).fetchall()
                 for *fields, driver, log, first, end in rows:
                     info = RunInfo(*fields)
                     before = info.started, info.id
