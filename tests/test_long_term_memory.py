@@ -373,3 +373,9 @@ def test_a_fact_told_to_a_real_model_in_one_process_is_recalled_in_another(tmp_p
 
     ask("Remember that my dog is called Biscuit.")
     assert "Biscuit" in ask("What is my dog called?")
+
+
+def test_names_that_differ_in_case_share_no_file_on_any_disk():
+    names = ["ada", "Ada", "ADA", "+ada", "é", "É"]
+    agents = [Agent(ScriptedModel(), name=name, memory=True) for name in names]
+    assert len({str(one.memory.index.path).casefold() for one in agents}) == len(names)

@@ -239,15 +239,22 @@ async def test_the_memory_of_an_agent_that_only_code_calls_is_listed_and_erased(
     assert await child().memory.facts(user="@acme:ann") == []
 
 
-async def test_an_erasure_that_cannot_reach_a_memory_is_no_success(serve, caplog):
+@pytest.mark.parametrize("path", ["/v1/memories", "/v1/memories/0123456789abcdef"])
+async def test_an_erasure_that_cannot_reach_a_memory_is_no_success(serve, caplog, path):
     site = await serve(scripted())
     await site.journal.store.keep('memory/["postgresql:///retired"]', b"used")
-    reply = await (await site.client()).delete("/v1/memories?user=ann")
+    reply = await (await site.client()).delete(f"{path}?user=ann")
     assert (reply.status_code, "retired" in reply.text, "retired" in caplog.text) == (
         424,
         False,
         True,
     )
+
+
+def test_databases_are_told_apart_by_their_address_and_not_by_a_login():
+    urls = ["/shop?host=a&password=x@hunter2", "ann:secret@a/shop", "/shop?host=b", "a?dbname=hr"]
+    places = [Index(f"postgresql://{url}", embedder=None).place for url in urls]
+    assert places == [(f"postgresql://{one}",) for one in ("a/shop", "a/shop", "b/shop", "a/hr")]
 
 
 async def test_conversations_are_erased_together_and_leave_no_trace(serve, tmp_path):

@@ -41,7 +41,8 @@ class PostgresStorage:
     label_mark = "?::label"
 
     def __init__(self, url: str) -> None:
-        self._database = PostgresDatabase(Url(url), "search index", "journeyman_index", [_TABLES])
+        self.url = Url(url)
+        self._database = PostgresDatabase(self.url, "search index", "journeyman_index", [_TABLES])
         weakref.finalize(self, self._database.close)
 
     def read(self, work: Callable[[Session], T]) -> Awaitable[T]:

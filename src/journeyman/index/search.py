@@ -1,7 +1,6 @@
 """Finds texts by their words and, with an embedder, by their meaning."""
 
 import copy
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -44,11 +43,12 @@ class Index:
         if in_postgres(path):
             from journeyman.index.postgres import PostgresStorage
 
-            self._storage: Storage = PostgresStorage(str(path))
+            database = PostgresStorage(str(path))
+            self._storage: Storage = database
+            where = database.url.address
         else:
             self.path = None if path is None else Path(path).expanduser().absolute()
-            self._storage = SQLiteStorage(self.path)
-        where = without_login(str(path)) if in_postgres(path) else str(self.path or "")
+            self._storage, where = SQLiteStorage(self.path), str(self.path or "")
         self.place: tuple[str, ...] = (where,)  # and then each partition's name
 
     def partition(self, name: str) -> "Index":
@@ -236,10 +236,6 @@ def _packed(vectors: object, count: int, embedder: str) -> list[bytes]:
     with needs_extra("knowledge"):
         from journeyman.index.vectors import packed
     return packed(vectors, count, embedder)
-
-
-def without_login(url: str) -> str:
-    return re.sub(r"(?<=//).*@|\?.*", "", url)
 
 
 def _check_width(part: Partition, vector: bytes | None) -> None:

@@ -90,7 +90,9 @@ class Memory:
     @classmethod
     def beside(cls, journal: "Journal", agent: str = "agent") -> Self:
         """What `memory=True` means: the journal's database, a file by its file, or the agent's."""
-        own = home() / "memory" / f"{quote(agent, safe='')}.db"
+        # Capitals are marked, since many disks take Ada.db and ada.db for one file.
+        name = "".join(f"+{one}" if "A" <= one <= "Z" else quote(one, safe="") for one in agent)
+        own = home() / "memory" / f"{name}.db"
         memory = cls(journal.path.with_suffix(".memory.db") if journal.path else own)
         memory._is_beside = True
         memory.follow(journal)

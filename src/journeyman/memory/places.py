@@ -6,7 +6,6 @@ from functools import reduce
 from weakref import WeakKeyDictionary, WeakSet
 
 from journeyman.index import Index
-from journeyman.index.search import without_login
 from journeyman.journal import Journal
 
 _KEY = "memory/"
@@ -25,13 +24,13 @@ async def recorded(journal: Journal) -> tuple[list[Index], list[str]]:
     """The indexes, and the journal's keys of those that this process cannot reach."""
     found = [index for index, knowing in list(alive.items()) if journal in knowing]
     at_hand, lost = {index.place: index for index in list(alive)}, []
-    url = secret.reveal() if (secret := getattr(journal.store, "url", None)) else ""
+    url = getattr(journal.store, "url", None)
     for key in await journal.store.kept(_KEY):
         where, *partitions = place = tuple(json.loads(key.removeprefix(_KEY)))
         if place in at_hand:
             found.append(at_hand[place])
-        elif (is_shared := where == without_login(url)) or os.path.isfile(where):  # noqa: ASYNC240
-            whole = Index(url if is_shared else where, embedder=None)
+        elif (is_shared := url and where == url.address) or os.path.isfile(where):  # noqa: ASYNC240
+            whole = Index(url.reveal() if url and is_shared else where, embedder=None)
             found.append(reduce(Index.partition, partitions, whole))
         elif url or "://" in where:  # with a journal on one machine, a missing file holds nothing
             lost.append(key)

@@ -317,8 +317,8 @@ class Access:
             for memory in memories:
                 async with self._service.erasing:
                     await memory.erase(user=owner)
-            if lost:
-                logger.error(_LOST, lost[0])
-                raise Refusal(424, "One memory is out of reach, so facts may remain. See the log.")
-        elif not any([await memory.forget(fact_id, user=owner) for memory in memories]):
+        elif not (any([await one.forget(fact_id, user=owner) for one in memories]) or lost):
             raise NotFound(f"There is no fact {fact_id!r}.")
+        if lost:
+            logger.error(_LOST, lost[0])
+            raise Refusal(424, "One memory is out of reach, so facts may remain. See the log.")

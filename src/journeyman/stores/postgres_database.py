@@ -50,7 +50,8 @@ class Url:
             )
         self.reveal: Callable[[], str] = lambda: text
         self._masked = api_key(parts.get("password", ""))
-        self._shown = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}"
+        self.address = f"postgresql://{host}{port and ':' + port}/{name}"  # whoever logs in
+        self._shown = self.address.replace("//", f"//{user and user + '@'}", 1)
 
     def __repr__(self) -> str:
         return self._shown
