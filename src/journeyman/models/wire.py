@@ -118,4 +118,4 @@ def stop_of(reason: str) -> Stop | None:
 def count(source: object, name: str) -> int:
     """A token count, which servers leave out or give as null."""
     value = source.get(name) if isinstance(source, dict) else None
-    return int(value) if isinstance(value, int | float) and value > 0 else 0
+    return int(value) if isinstance(value, (int, float)) and value > 0 else 0

@@ -82,9 +82,8 @@ class Follower:
             yield from self._say(progress.text)
 
     def _say(self, text: str) -> Iterator[Numbered]:
-        is_same = len(self._said) == self._chars and text.startswith(
-            self._said
-        )  # and quick to tell
+        # This is quicker to tell than a checksum, which is left for a client that comes back.
+        is_same = len(self._said) == self._chars and text.startswith(self._said)
         self._said = text
         if self._chars and not is_same and _checksum(text[: self._chars]) != self._checksum:
             self._chars = self._checksum = 0
