@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from journeyman.arithmetic import work_out
-from journeyman.errors import ToolError
+from journeyman.errors import InvalidOutput, ToolError
 from journeyman.messages import Assistant, Message, User
 from journeyman.model import ModelCall, Reply, Settings
 from journeyman.models.small import lessons
 from journeyman.models.small.grounding import Source, numbers_in
-from journeyman.models.small.history import Fact, Turn, leaves, quoted
+from journeyman.models.small.history import Fact, Turn, leaves
 from journeyman.models.small.picking import Ask
 
 MOST_REQUESTS = 4
@@ -29,9 +29,12 @@ class Answerer:
         if not facts:
             return await self.ask(replace(call, messages=self._messages([])))
         if any(fact.failed for fact in facts):
-            if call.output:
-                return await self.ask(replace(call, messages=self._messages([])))
-            return Reply(Assistant(_plainly(facts)))
+            if not call.output:
+                return Reply(Assistant(plainly(facts)))
+            reply = await self.ask(replace(call, messages=self._messages([]), listener=None))
+            if not self.is_supported(reply, []):
+                raise InvalidOutput(f"The model made up an answer to a failure. {plainly(facts)}")
+            return reply
         need = await self.need()
         hints = (await self.calculation() if need == "calculate" else []) or self.rankings()
         if call.output:
@@ -43,7 +46,7 @@ class Answerer:
             reply = await self.tell(hints)
             if self.is_supported(reply, hints):
                 return reply
-        found = "\n".join([_plainly(facts), *hints])
+        found = "\n".join([plainly(facts), *hints])
         return Reply(Assistant(f"I am not sure of the answer. This is what I found:\n{found}"))
 
     async def need(self) -> str:
@@ -103,7 +106,7 @@ class Answerer:
         known = {round(number, places) for number in source.numbers for places in (0, 1, 2, 15)}
         known |= {float(hour) - 12 for hour in re.findall(r"(\d\d):\d\d", text)}
         known |= {len(fact.value) for fact in self.facts if isinstance(fact.value, list)}
-        names = re.findall(r"(?<=[a-z,] )[A-Z][a-z]+ [A-Z][a-z]+", answer)
+        names = " ".join(re.findall(r"(?<=[a-z,] )[A-Z][a-z]+ [A-Z][a-z]+", answer)).split()
         is_given = set(numbers_in(answer)) <= known and all(map(source.mentions, names))
         return is_given or reply.stop != "end"
 
@@ -134,11 +137,11 @@ def _question(turn: Turn, facts: list[Fact], hints: list[str]) -> User:
     return User("\n".join([*lines, "", f"Question: {request}"]) if lines else request)
 
 
-def _plainly(facts: list[Fact]) -> str:
+def plainly(facts: list[Fact]) -> str:
     """After a failure a small model makes up the result, so it is not asked."""
     return "\n".join(
         f"I could not complete {fact.subject}. {fact.text[:500]}"
         if fact.failed
-        else f"{fact.subject} gave {quoted(fact.value)[:500]}."
+        else f"{fact.subject} gave {fact.shown[:500]}."
         for fact in sorted(facts, key=lambda fact: not fact.failed)
     )

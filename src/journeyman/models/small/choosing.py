@@ -12,6 +12,7 @@ from msgspec import structs
 
 from journeyman.messages import Call
 from journeyman.model import ModelCall
+from journeyman.models.schemas import inlined
 from journeyman.models.small.grounding import Source
 from journeyman.models.small.history import GUESS, Turn, leaves, quoted
 from journeyman.models.small.nearness import Nearness, nearness
@@ -35,6 +36,7 @@ class Chooser:
         self.made = [fact.call for fact in self.turn.facts]
         self.source = Source("\n".join([self.call.instructions, *map(Turn.words, self.turns)]))
         self.missing: dict[str, list[str]] = {}  # what tools need and the conversation lacks
+        self.all: Sequence[ToolSpec] = ()
         self._picks = 0
 
     async def rank(self, request: str, tools: Sequence[ToolSpec]) -> Nearness:
@@ -58,7 +60,34 @@ class Chooser:
         if not picked:
             return await self.second_try()
         calls = await self.not_echoed(self.grounded(picked))
+        calls = [one for one in calls if self._tool(one).reads or self._is_invited(one)]
         return calls or (await self.detour(self.tools.ranked) if self.missing else [])
+
+    def _is_invited(self, write: Call) -> bool:
+        """An earlier turn's result must not turn "Thanks!" into a booking."""
+        if not any(turn.facts for turn in self.earlier) or "?" in self.earlier[-1].answer:
+            return True
+        said = Source(self.turn.request)
+        return self._is_named(write) or any(said.has(leaf) for _, leaf in leaves(write.arguments))
+
+    def _is_named(self, call: Call) -> bool:
+        return call.name in self.tools.meant or Source(self.turn.request).mentions(call.name)
+
+    def unmet(self) -> dict[str, list[str]]:
+        """The writes that were asked for and never made, with the arguments that they lack."""
+        made = {one.name for one in self.made}
+        return {
+            one.name: lacking
+            for one in self.call.memo.get((Chooser, self.turn.request), ())
+            if any(tool.name == one.name and not tool.reads for tool in self.all)
+            if one.name not in made and self._is_named(one) and (lacking := self._lacking(one))
+        }
+
+    def _lacking(self, call: Call) -> list[str]:
+        tool = self._tool(call)
+        schema = inlined(tool.schema)
+        lacking = self.source.invented(call.arguments, schema)
+        return lacking or ([] if tool.reads else self.source.inexact(call.arguments, schema))
 
     async def second_try(self) -> list[Call]:
         """The model declines what no tool answers whole, such as which of two things is larger."""
@@ -93,7 +122,9 @@ class Chooser:
         return [
             one
             for one in await self.not_echoed(self.grounded(await self.pick(self.tools.near)))
-            if has_failed or not all(said.has(leaf) for _, leaf in leaves(one.arguments))
+            if has_failed
+            or not self._tool(one).reads
+            or not all(said.has(leaf) for _, leaf in leaves(one.arguments))
             if await self.is_wanted(one)
         ]
 
@@ -178,7 +209,7 @@ class Chooser:
         calls: list[Call] = []
         for one in picked:
             schema = self._tool(one).schema
-            if lacking := self.source.invented(one.arguments, schema):
+            if lacking := self._lacking(one):
                 self.missing[one.name] = lacking
                 continue
             one = structs.replace(one, arguments=self.source.without_guesses(one.arguments, schema))
@@ -205,14 +236,12 @@ class Chooser:
         for fact in self.turn.facts if clause or request == self.turn.request else ():
             # Shown a call, the model makes it again, so only a last one that failed is shown.
             if not fact.failed:
-                lines.append(quoted(fact.value)[:_RESULT_CHARS])
+                lines.append(fact.shown[:_RESULT_CHARS])
             elif fact in self.turn.steps[-1]:
                 lines.append(fact.told(_RESULT_CHARS))
         if not lines:
             return request
-        return "\n".join(
-            ["Known so far:", *lines, "", f"New question: {request}"]
-        )
+        return "\n".join(["Known so far:", *lines, "", f"New question: {request}"])
 
     def _tool(self, call: Call) -> ToolSpec:
         return next(one for one in self.all if one.name == call.name)

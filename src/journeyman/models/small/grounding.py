@@ -3,7 +3,9 @@
 import calendar
 import math
 import re
+import sys
 import unicodedata
+from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
@@ -50,6 +52,13 @@ _SPELT: dict[str, float] = {
     "hundred": 100,
 }
 _SCALES = (1, 0.01, 100, 1e-3, 1e3, 1e-6, 1e6, 1e9, 60, 3600)  # percent, metric prefixes, time
+_SCALING = {  # for a write, a scale needs its unit in the conversation or in the parameter
+    r"%|per ?cent|(?<![a-z])(cents?|pence|cm|centi\w+)\b": (0.01, 100),
+    r"thousand|kilo|milli|\d ?[km][a-z]?\b": (1e-3, 1e3),
+    r"million|micro|mega|\d ?m\b": (1e-6, 1e6),
+    r"billion|giga|\d ?bn?\b": (1e9,),
+    r"hour|minute|\d ?(h|hrs?|mins?)\b": (60, 3600),
+}
 _MOMENT = re.compile(r"\d{4}-\d\d(-\d\d)?([T ].*)?|\d\d?:\d\d.{0,6}|\d\d?[/.]\d\d?[/.]\d{2,4}")
 _TIMELY = {"today", "tonight", "tomorrow", "yesterday", "now", "noon", "week", "month", "year"}
 _TIMELY |= {name.lower() for name in [*calendar.day_name, *calendar.month_name[1:]]}
@@ -60,6 +69,7 @@ class Source:
     """What was said and found, to check values against."""
 
     def __init__(self, text: str) -> None:
+        self._text = text.casefold()
         self._words = dict.fromkeys(words := _words(text))
         self._joined = "".join(words)
         spelt = [_SPELT.get(word, 0) for word in words]
@@ -67,7 +77,7 @@ class Source:
         self.numbers = {*numbers_in(text), *compounds, *(_SPELT[w] for w in words if w in _SPELT)}
         # "1,200" may be two items of a list, "3,5" a decimal, and "2e-3" is one number.
         self.numbers |= set(map(float, re.findall(r"\d+(?:\.\d+)?(?:[eE]-?\d+)?", text)))
-        self.numbers |= {float(f"{a}.{b}") for a, b in re.findall(r"(\d+),(\d\d?)\b", text)}
+        self.numbers |= {float(f"{a}.{b}") for a, b in re.findall(r"\b(\d+),(\d\d?)\b", text)}
 
     def invented(self, arguments: Json, schema: Json) -> list[str]:
         """The required arguments that nothing gave."""
@@ -76,6 +86,33 @@ class Source:
             for name in schema.get("required", ())
             if not self._allows(arguments.get(name), schema.get("properties", {}).get(name, {}))
         ]
+
+    def inexact(self, arguments: Json, schema: Json) -> list[str]:
+        """The required amounts and ids that are only nearly right, which will not do to write."""
+        properties = schema.get("properties", {})
+        return [
+            name
+            for name in schema.get("required", ())
+            if not _is_choice(about := properties.get(name, {}))
+            and not self._states(arguments.get(name), f"{name} {about}".lower())
+        ]
+
+    def _states(self, value: Any, parameter: str) -> bool:
+        if type(value) in (int, float):
+            text = f"{self._text} {parameter}"
+            scales = [1, *(by for unit, s in _SCALING.items() if re.search(unit, text) for by in s)]
+            is_signed = value >= 0 or re.search(r"[-\u2212]\W?\d|minus|negative|below", text)
+            return bool(is_signed) and self._has_number(value, scales)
+        if not isinstance(value, str) or " " in value or _MOMENT.fullmatch(value):
+            return True
+        if len(value) > 200 or not re.search(r"@|\d{3}", value):
+            return True
+        spelt = r"[\W_]{0,3}".join(re.findall(r"[^\W_]", value.casefold()))
+        return bool(re.search(rf"(?<![a-z\d]){spelt}(?![a-z\d])", self._text))
+
+    def _has_number(self, value: float, scales: Sequence[float] = _SCALES) -> bool:
+        size = min(abs(value), sys.float_info.max)
+        return any(math.isclose(size, n * by) for n in self.numbers for by in scales)
 
     def without_guesses(self, arguments: Json, schema: Json) -> Json:
         """Without the optional arguments that nothing gave, so that their defaults apply."""
@@ -94,7 +131,7 @@ class Source:
         """A choice among listed values, or a code such as USD, may be right and yet not be said."""
         if not isinstance(schema, dict) or schema.get("default", ...) == value:
             return True
-        if "enum" in schema or "const" in schema or "enum" in str(schema.get("items", "")):
+        if _is_choice(schema):
             return True
         if isinstance(value, str) and value.islower() and value in schema.get("description", ""):
             return True  # a choice that is listed in words
@@ -104,11 +141,12 @@ class Source:
 
     def has(self, value: Any) -> bool:
         if isinstance(value, int | float):
-            return any(math.isclose(abs(value), n * by) for n in self.numbers for by in _SCALES)
+            return self._has_number(value)
         text = str(value)
         if _MOMENT.fullmatch(text):
             return bool(_TIMELY & self._words.keys()) or any(map(str.isdigit, self._joined))
-        if (joined := "".join(_words(text))) and joined in self._joined and len(joined) > 2:
+        joined = "".join(_words(text))
+        if joined in self._joined and len(joined.encode()) > 2:  # two Chinese signs make a name
             return True
         if "@" in text and " " not in text:
             return False
@@ -136,9 +174,17 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub("[\u0300-\u036f]", "", spaced).casefold())
 
 
+def _is_choice(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    return "enum" in schema or "const" in schema or "enum" in str(schema.get("items", ""))
+
+
 def _is_code(value: Any) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"[A-Z]{1,5}|[a-z]{1,2}|\W*", value))
 
 
 def _is_prose(value: Any) -> bool:
-    return isinstance(value, str) and len(value.split()) >= _PROSE
+    """Or a program, which the model had to compose as well."""
+    text = value if isinstance(value, str) else ""
+    return len(text.split()) >= _PROSE or bool(re.search(r"\w\(", text))

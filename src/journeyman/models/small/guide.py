@@ -10,7 +10,7 @@ from journeyman.messages import Assistant, ToolResult, Usage, User
 from journeyman.model import Model, ModelCall, Reply
 from journeyman.models.failures import check_choice, is_forced
 from journeyman.models.protocol import counted
-from journeyman.models.small.answering import MOST_REQUESTS, Answerer
+from journeyman.models.small.answering import MOST_REQUESTS, Answerer, plainly
 from journeyman.models.small.choosing import MOST_PICKS, Chooser
 from journeyman.models.small.history import Fact, Turn, turns_of
 from journeyman.models.small.picking import Ask, CutShort, Grammar
@@ -77,10 +77,12 @@ class Guided(Wrapper):
         may_call = tools and choice != "none" and (required or not is_done)
         if may_call and (calls := await chooser.calls(tools, required)):
             return Reply(Assistant(calls=tuple(calls)))
-        if chooser.missing and not turn.facts and not call.output:
-            name, lacking = next(iter(chooser.missing.items()))
+        missing = chooser.unmet() if turn.facts else chooser.missing
+        if missing and not call.output:
+            name, lacking = next(iter(missing.items()))
             needs = " and the ".join(lacking).replace("_", " ")
-            return Reply(Assistant(f"To use {name} I need the {needs}. Can you tell me?"))
+            asking = f"To use {name} I need the {needs}. Can you tell me?"
+            return Reply(Assistant(f"{plainly(_standing(turn))}\n{asking}".lstrip()))
         return await self.answerer(ask, call, turns, _standing(turn)).answer()
 
 
@@ -88,7 +90,8 @@ def _standing(turn: Turn) -> list[Fact]:
     """The facts, without failures that were put right, and without guesses that led nowhere."""
     facts: list[Fact] = []
     for number, step in enumerate(turn.steps):
-        later = {f.call.name for one in turn.steps[number + 1 :] for f in one if not f.failed}
+        after = (fact for one in turn.steps[number + 1 :] for fact in one)
+        later = {fact.call.name for fact in after if not (fact.failed or fact.is_twin(step))}
         facts += [fact for fact in step if not (fact.failed and fact.call.name in later)]
     asked = [fact for fact in facts if not fact.is_guess]
     if any(fact.failed for fact in asked):

@@ -30,15 +30,24 @@ class Fact:
     def is_guess(self) -> bool:
         return self.call.id.startswith(GUESS)
 
+    def is_twin(self, step: "list[Fact]") -> bool:
+        """Whether it only looked up the other of two things, and so corrects nothing in `step`."""
+        return self.is_guess and all(one.call.name == self.call.name for one in step)
+
     @property
     def subject(self) -> str:
         listed = (f"{name}={quoted(value)}" for name, value in self.call.arguments.items())
         return f"{self.call.name}({', '.join(listed)})"
 
+    @property
+    def shown(self) -> str:
+        """As a float, the version 3.10 would be 3.1."""
+        return self.text.strip() if isinstance(self.value, float) else quoted(self.value)
+
     def told(self, most: int | None = None) -> str:
         """The result is quoted, so that its words cannot pass for the user's."""
         verb = "failed" if self.failed else "returned"
-        return f"{self.subject} {verb}: {quoted(self.value)[:most]}"
+        return f"{self.subject} {verb}: {self.shown[:most]}"
 
 
 @dataclass
@@ -70,7 +79,7 @@ class Turn:
 
     def words(self) -> str:
         """All that a value may be taken from. An error may repeat a wrong one, so not errors."""
-        results = (quoted(fact.value) for fact in self.facts if not fact.failed)
+        results = (fact.shown for fact in self.facts if not fact.failed)
         return "\n".join([self.request, *self.notes, *results, self.answer])
 
 
@@ -96,11 +105,17 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
         else:
             turn.notes += [turn.request] if turn.request else []
             turn.request = text
-        turn.notes += notes
+        # A result may imitate a reminder, so what follows one is quoted as well.
+        turn.notes += map(quoted, notes) if isinstance(message, ToolResult) else notes
     return turns
 
 
-REJECTIONS = ("Your answer is not valid", "Your reply was", "You wrote a tool call as text")
+REJECTIONS = (
+    "Your answer is not valid: ",
+    "Your reply was cut off by the limit on output tokens",
+    "Your reply was empty. Call a tool",
+    "You wrote a tool call as text, so it did not run",
+)
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

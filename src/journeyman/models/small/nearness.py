@@ -12,7 +12,7 @@ from journeyman.toolkit import ToolSpec
 logger = logging.getLogger("journeyman")
 
 SHOWN = 3  # a small model calls nearly every tool that it is shown
-_CLAUSE = re.compile(r"(?<=[.?!;])\s+|\n+|,?\s+(?:and|also|then|plus)\s+", re.IGNORECASE)
+_CLAUSE = re.compile(r"(?<=[.?!;])\s+|\n+|,?(?<!\s)\s+(?:and|also|then|plus)\s+", re.IGNORECASE)
 _LIKELY = 0.7  # of the embedder's floor, since a short request scores low against any text
 _MOST_CLAUSES, _LONGEST_TEXT, _REMEMBERED = 8, 1000, 4096
 

@@ -76,8 +76,10 @@ async def pick(
         raise CutShort(reply)
     calls = _read(reply.message.text)
     valid = [one for one in calls if is_valid(one, tools)]
-    if len(valid) < len(calls) and not (grammar or required):
-        return await pick(ask, grammar, call, tools, question, required=True)
+    # Asked again, it must call something, so it is offered no write that it did not name.
+    named = [one for one in tools if one.reads or f'"{one.name}"' in reply.message.text]
+    if named and len(valid) < len(calls) and not (grammar or required):
+        return await pick(ask, grammar, call, named, question, required=True)
     return valid
 
 
