@@ -1,7 +1,7 @@
 """The same tasks, tools and checks through pydantic-ai or smolagents, each in its own environment.
 
     python benchmarks/small_models/template.py > tools.jinja
-    llama-server -m SmolLM2-1.7B-Instruct.gguf --jinja --chat-template-file tools.jinja -c 8192
+    llama-server -m SmolLM2-1.7B-Instruct-Q8_0.gguf --jinja --chat-template-file tools.jinja
     python benchmarks/small_models/peers.py pydantic-ai --base-url http://127.0.0.1:8080/v1
 
 A peer has its default prompts, temperature 0, six requests a task and 256 tokens a reply. It is

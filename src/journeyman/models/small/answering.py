@@ -27,14 +27,12 @@ class Answerer:
     async def answer(self) -> Reply:
         call, facts = self.call, self.facts
         if not facts:
-            return await self.ask(replace(call, messages=self._messages([])))
+            hints = await self.calculation() if await self.need() == "calculate" else []
+            return await self.ask(replace(call, messages=self._messages(hints)))
         if any(fact.failed for fact in facts):
-            if not call.output:
-                return Reply(Assistant(plainly(facts)))
-            reply = await self.ask(replace(call, messages=self._messages([]), listener=None))
-            if not self.is_supported(reply, []):
-                raise InvalidOutput(f"The model made up an answer to a failure. {plainly(facts)}")
-            return reply
+            if call.output:  # the type leaves the model no way out but to fill it in
+                raise InvalidOutput(f"There is no answer of the type asked for. {plainly(facts)}")
+            return Reply(Assistant(plainly(facts)))
         need = await self.need()
         hints = (await self.calculation() if need == "calculate" else []) or self.rankings()
         if call.output:
@@ -54,14 +52,19 @@ class Answerer:
             return "report"
         return (await self._taught(lessons.SORTING, self.turns[-1].request, 3)).lower()
 
+    def _at_hand(self) -> list[Fact]:
+        """A follow-up such as "And three of those?" rests on the turn before it."""
+        before = [fact for turn in self.turns[-2:-1] for fact in turn.facts if not fact.failed]
+        return self.facts or before
+
     def _has_figures(self) -> bool:
-        results = "".join(fact.text for fact in self.facts)
+        results = "".join(fact.text for fact in self._at_hand())
         return len(results) <= _LONGEST_SUM and bool(numbers_in(results))
 
     async def calculation(self) -> list[str]:
         if not self._has_figures():
             return []
-        question = _question(self.turns[-1], self.facts, [])
+        question = _question(self.turns[-1], self._at_hand(), [])
         written = await self._taught(lessons.CALCULATING, question.text, 80)
         expression, given = written.partition("=")[0].strip(), Source(question.text)
         operands = numbers_in(expression)

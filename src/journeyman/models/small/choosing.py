@@ -6,7 +6,6 @@ The model is pressed for a call only among tools that are declared reads.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from uuid import uuid4
 
 from msgspec import structs
 
@@ -14,9 +13,9 @@ from journeyman.messages import Call
 from journeyman.model import ModelCall
 from journeyman.models.schemas import inlined
 from journeyman.models.small.grounding import Source
-from journeyman.models.small.history import GUESS, Turn, leaves, quoted
+from journeyman.models.small.history import GUESS, TWIN, Turn, leaves, quoted
 from journeyman.models.small.nearness import Nearness, nearness
-from journeyman.models.small.picking import Ask, Grammar, is_valid, pick
+from journeyman.models.small.picking import Ask, Grammar, call_id, is_valid, pick
 from journeyman.toolkit import ToolSpec
 
 MOST_PICKS = 8  # requests to the model for one step's calls
@@ -37,6 +36,7 @@ class Chooser:
         self.source = Source("\n".join([self.call.instructions, *map(Turn.words, self.turns)]))
         self.missing: dict[str, list[str]] = {}  # what tools need and the conversation lacks
         self.all: Sequence[ToolSpec] = ()
+        self.tools = Nearness([])
         self._picks = 0
 
     async def rank(self, request: str, tools: Sequence[ToolSpec]) -> Nearness:
@@ -49,7 +49,7 @@ class Chooser:
             self.tools.near = wider.near
         if required:
             picked = await self.pick(self.tools.near, required=True)
-            return self.grounded(picked) or picked
+            return self.grounded(picked) or picked[:1]
         if not self.made:
             return await self.first()
         calls = self.other_half() or await self.next_link() or await self.left_out()
@@ -74,20 +74,36 @@ class Chooser:
         return call.name in self.tools.meant or Source(self.turn.request).mentions(call.name)
 
     def unmet(self) -> dict[str, list[str]]:
-        """The writes that were asked for and never made, with the arguments that they lack."""
+        """The calls that were asked for and never made, with the arguments that they lack."""
         made = {one.name for one in self.made}
+        is_stuck = all(fact.is_guess and fact.failed for fact in self.turn.facts)
         return {
             one.name: lacking
-            for one in self.call.memo.get((Chooser, self.turn.request), ())
-            if any(tool.name == one.name and not tool.reads for tool in self.all)
-            if one.name not in made and self._is_named(one) and (lacking := self._lacking(one))
+            for one in self._first()
+            if one.name not in made and (lacking := self._lacking(one))
+            if is_stuck or (not self._tool(one).reads and self._is_named(one))
         }
+
+    def caveats(self) -> list[str]:
+        """What the model's answer may claim to have done, though it was not."""
+        writes = {tool.name for tool in self.all if not tool.reads}
+        if not writes & {one.name for one in self.made}:
+            return [f"I did not run {name}." for name in sorted(writes & self.tools.meant)]
+        first = [one for one in self._first() if one.name in writes]
+        twice = {one.name for at, one in enumerate(first) if _among(one, first[:at])}
+        return [f"I ran {name} only once." for name in sorted(twice)]
+
+    def _first(self) -> list[Call]:
+        picked = self.call.memo.get((Chooser, self.turn.request), ())
+        return [one for one in picked if any(tool.name == one.name for tool in self.all)]
 
     def _lacking(self, call: Call) -> list[str]:
         tool = self._tool(call)
         schema = inlined(tool.schema)
         lacking = self.source.invented(call.arguments, schema)
-        return lacking or ([] if tool.reads else self.source.inexact(call.arguments, schema))
+        for check in () if tool.reads else (self.source.inexact, self.source.doubtful):
+            lacking = lacking or check(call.arguments, schema)
+        return lacking
 
     async def second_try(self) -> list[Call]:
         """The model declines what no tool answers whole, such as which of two things is larger."""
@@ -100,8 +116,7 @@ class Chooser:
 
     async def not_echoed(self, calls: list[Call]) -> list[Call]:
         """A small model lists the calls that it has seen, and one of them may be a payment."""
-        seen = [fact.call for turn in self.turns[:-1] for fact in turn.facts]
-        new = [one for one in calls if not _among(one, seen)]
+        new = [one for one in calls if not self._is_old(one)]
         if new or not calls:
             return new
         alone = await self.pick(self.tools.near, self.turn.request)
@@ -113,9 +128,13 @@ class Chooser:
             and not said.invented(one.arguments, self._tool(one).schema)
         ]
 
+    def _is_old(self, call: Call) -> bool:
+        return _among(call, [fact.call for turn in self.turns[:-1] for fact in turn.facts])
+
     async def next_link(self) -> list[Call]:
         """Calls that take what the last results brought, or that correct one which failed."""
         last, said = self.turn.steps[-1], Source(self.turn.request)
+        tried = {one.name for one in self.made}
         has_failed = any(fact.failed for fact in last)
         if not has_failed and not any(self._may_lead_on(fact.value) for fact in last):
             return []
@@ -123,7 +142,7 @@ class Chooser:
             one
             for one in await self.not_echoed(self.grounded(await self.pick(self.tools.near)))
             if has_failed
-            or not self._tool(one).reads
+            or not (self._tool(one).reads and (self.tools.parts or one.name in tried))
             or not all(said.has(leaf) for _, leaf in leaves(one.arguments))
             if await self.is_wanted(one)
         ]
@@ -155,8 +174,11 @@ class Chooser:
         is_single = not others and [type(value) for value in first.arguments.values()] == [str]
         if not (is_single and any(one.reads for one in self.all if one.name == first.name)):
             return []
-        twins = [Call("", first.name, dict.fromkeys(first.arguments, name)) for name in names[:1]]
-        return self.guesses([one for one in twins if is_valid(one, self.all)])
+        twins = [
+            Call(call_id(TWIN), first.name, dict.fromkeys(first.arguments, name))
+            for name in names[:1]
+        ]
+        return [one for one in twins if is_valid(one, self.all)]
 
     async def left_out(self) -> list[Call]:
         """The model often answers one part of a request, or takes one step, and stops."""
@@ -169,7 +191,7 @@ class Chooser:
             if likely and likely[0].name not in tried and (reads := self._untried(likely)):
                 about = "" if clause == self.turn.request else f"{clause} ({self.turn.request})"
                 picked = await self.pick(reads, self._question(about), required=True)
-                if calls := self.grounded(picked):
+                if calls := [one for one in self.grounded(picked) if not self._is_old(one)]:
                     return self.guesses(calls)
         return []
 
@@ -186,7 +208,7 @@ class Chooser:
 
     def _wanted(self) -> set[str]:
         """The tools that the model reached for at first, and that have yet to give a result."""
-        first = {one.name for one in self.call.memo.get((Chooser, self.turn.request), ())}
+        first = {one.name for one in self._first()}
         return first - {fact.call.name for fact in self.turn.facts if not fact.failed}
 
     async def detour(self, tools: Sequence[ToolSpec]) -> list[Call]:
@@ -203,7 +225,7 @@ class Chooser:
         return [tool for tool in tools if tool.reads and tool.name not in tried]
 
     def guesses(self, calls: list[Call]) -> list[Call]:
-        return [structs.replace(one, id=GUESS + uuid4().hex[:12]) for one in calls]
+        return [structs.replace(one, id=call_id(GUESS)) for one in calls]
 
     def grounded(self, picked: list[Call]) -> list[Call]:
         calls: list[Call] = []

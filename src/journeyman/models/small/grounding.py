@@ -22,34 +22,21 @@ _SPELT: dict[str, float] = {
     **{word: n for n, word in enumerate(_UNITS.split())},
     **{word: n for n, word in enumerate(_ORDINALS.split(), 1)},
     **{word: 10 * n for n, word in enumerate(_TENS.split(), 2)},
-    "a": 1,
-    "an": 1,
-    "once": 1,
-    "single": 1,
-    "annually": 1,
-    "yearly": 1,
-    "rest": 0,
-    "no": 0,
-    "twice": 2,
-    "double": 2,
-    "couple": 2,
-    "pair": 2,
-    "both": 2,
+    **dict.fromkeys(["no", "rest"], 0),
+    **dict.fromkeys(["a", "an", "once", "single", "annually", "yearly"], 1),
+    **dict.fromkeys(["twice", "double", "couple", "pair", "both"], 2),
+    **dict.fromkeys(["dozen", "monthly", "year", "years"], 12),
     "half": 0.5,
     "quarter": 0.25,
     "quarterly": 4,
-    "week": 7,
-    "weeks": 7,
-    "month": 30,
-    "monthly": 12,
-    "dozen": 12,
+    "decade": 10,
+    "hundred": 100,
     "hour": 60,
     "hours": 60,
     "day": 24,
-    "year": 12,
-    "years": 12,
-    "decade": 10,
-    "hundred": 100,
+    "week": 7,
+    "weeks": 7,
+    "month": 30,
 }
 _SCALES = (1, 0.01, 100, 1e-3, 1e3, 1e-6, 1e6, 1e9, 60, 3600)  # percent, metric prefixes, time
 _SCALING = {  # for a write, a scale needs its unit in the conversation or in the parameter
@@ -95,6 +82,20 @@ class Source:
             for name in schema.get("required", ())
             if not _is_choice(about := properties.get(name, {}))
             and not self._states(arguments.get(name), f"{name} {about}".lower())
+        ]
+
+    def doubtful(self, arguments: Json, schema: Json) -> list[str]:
+        """Optional flags and codes, such as dry_run or USD, that may be guessed or may be meant.
+
+        Either keeping or dropping one could make a write do what nobody asked for.
+        """
+        kept, properties = self.without_guesses(arguments, schema), schema.get("properties", {})
+        return [
+            name
+            for name, value in arguments.items()
+            if name not in kept and isinstance(about := properties.get(name), dict)
+            if "default" in about and value != about["default"]
+            if isinstance(value, bool) or (value and _is_code(value))
         ]
 
     def _states(self, value: Any, parameter: str) -> bool:

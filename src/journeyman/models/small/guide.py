@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec import structs
 
-from journeyman.errors import ModelError, UsageError
+from journeyman.errors import InvalidOutput, ModelError, UsageError
 from journeyman.messages import Assistant, ToolResult, Usage, User
 from journeyman.model import Model, ModelCall, Reply
 from journeyman.models.failures import check_choice, is_forced
@@ -78,12 +78,22 @@ class Guided(Wrapper):
         if may_call and (calls := await chooser.calls(tools, required)):
             return Reply(Assistant(calls=tuple(calls)))
         missing = chooser.unmet() if turn.facts else chooser.missing
-        if missing and not call.output:
+        facts = _standing(turn)
+        if missing:
             name, lacking = next(iter(missing.items()))
             needs = " and the ".join(lacking).replace("_", " ")
             asking = f"To use {name} I need the {needs}. Can you tell me?"
-            return Reply(Assistant(f"{plainly(_standing(turn))}\n{asking}".lstrip()))
-        return await self.answerer(ask, call, turns, _standing(turn)).answer()
+            if call.output:
+                raise InvalidOutput(f"There is no answer, since nothing gave {name} its {needs}.")
+            found = plainly([fact for fact in facts if not (fact.is_guess and fact.failed)])
+            return Reply(Assistant(f"{found}\n{asking}".lstrip()))
+        reply = await self.answerer(ask, call, turns, facts).answer()
+        caveats = "".join(f"\n{line}" for line in chooser.caveats())
+        if call.output or not caveats or reply.stop != "end":
+            return reply
+        if call.listener and not facts:  # the rest has streamed
+            call.listener.text(caveats)
+        return Reply(Assistant(reply.message.text + caveats))
 
 
 def _standing(turn: Turn) -> list[Fact]:
@@ -91,7 +101,7 @@ def _standing(turn: Turn) -> list[Fact]:
     facts: list[Fact] = []
     for number, step in enumerate(turn.steps):
         after = (fact for one in turn.steps[number + 1 :] for fact in one)
-        later = {fact.call.name for fact in after if not (fact.failed or fact.is_twin(step))}
+        later = {fact.call.name for fact in after if not (fact.failed or fact.is_twin)}
         facts += [fact for fact in step if not (fact.failed and fact.call.name in later)]
     asked = [fact for fact in facts if not fact.is_guess]
     if any(fact.failed for fact in asked):

@@ -10,6 +10,7 @@ from typing import Any
 from journeyman.messages import Assistant, Call, Message, ToolResult, User
 
 GUESS = "guess_"  # starts the id of a call that the guide thought of, and not the model
+TWIN = "twin_"  # the same for the second of two things that were asked about
 _REMINDER = re.compile(r"\n\n(?=\[[A-Z][^\n]*\](?:\n|$))")  # such as "[Your plan]"
 
 
@@ -30,9 +31,9 @@ class Fact:
     def is_guess(self) -> bool:
         return self.call.id.startswith(GUESS)
 
-    def is_twin(self, step: "list[Fact]") -> bool:
-        """Whether it only looked up the other of two things, and so corrects nothing in `step`."""
-        return self.is_guess and all(one.call.name == self.call.name for one in step)
+    @property
+    def is_twin(self) -> bool:
+        return self.call.id.startswith(TWIN)
 
     @property
     def subject(self) -> str:
@@ -69,12 +70,12 @@ class Turn:
         request = self.request
         for fact in self.facts:
             for key, value in fact.value.items() if isinstance(fact.value, dict) else ():
-                for owner in fact.call.arguments.values() if isinstance(value, str) else ():
+                for owner in fact.call.arguments.values() if _is_name(value) else ():
                     role, name = re.escape(key.replace("_", " ")), re.escape(str(owner))
                     phrase = rf"(?i){name}['’]s? {role}\b|the {role} (of|for) {name}"
                     if re.match(rf"(?i)\W*(who|what)\W*(i?s|was) ({phrase[4:]})\W*$", request):
                         continue  # that name is the answer
-                    request = value[:80].join(re.sub(phrase, "\0", request).split("\0"))
+                    request = value.join(re.sub(phrase, "\0", request).split("\0"))
         return request
 
     def words(self) -> str:
@@ -116,6 +117,13 @@ REJECTIONS = (
     "Your reply was empty. Call a tool",
     "You wrote a tool call as text, so it did not run",
 )
+
+
+def _is_name(value: object) -> bool:
+    """Only so little of a result may stand among the user's words."""
+    return isinstance(value, str) and bool(
+        re.fullmatch(r"[\w.'’@-]{1,30}( [\w.'’-]{1,20}){0,2}", value)
+    )
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

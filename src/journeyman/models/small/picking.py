@@ -97,6 +97,10 @@ def _listing(tools: Sequence[ToolSpec]) -> Json:
     return Explained(type="array", items=items, minItems=1, maxItems=MOST_CALLS)
 
 
+def call_id(prefix: str = "call_") -> str:
+    return prefix + uuid4().hex[:12]
+
+
 def closed(schema: Json) -> Json:
     return {"additionalProperties": False, **schema} if "properties" in schema else schema
 
@@ -108,7 +112,7 @@ def _read(text: str) -> list[Call]:
     try:
         items = json.loads(listed)
         return [
-            parse_call(f"call_{uuid4().hex[:12]}", item["name"], item["arguments"])
+            parse_call(call_id(), item["name"], item["arguments"])
             for item in (items if isinstance(items, list) else [items])
         ]
     except (ValueError, KeyError, TypeError, RecursionError):
