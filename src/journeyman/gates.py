@@ -126,7 +126,10 @@ async def approved(
     """
     attempt = scope.state.attempt(call_id)
     if not (attempt.pending and attempt.pending.kind == "approval"):
-        asks = tool.approval and await tool.wants_approval(values, scope.child(call_id).context)
+        asks = tool.approval
+        if callable(asks):
+            inner = scope.child(call_id)
+            asks = await inner.enter(tool.wants_approval(values, inner.context))
         reason = reason_to_ask(scope.driver.log, tool, arguments, advise=not asks)
         if asks:
             reason = f"{tool.name} needs approval. {reason or ''}".strip()

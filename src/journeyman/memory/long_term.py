@@ -298,7 +298,7 @@ class Memory:
 
 def _is_unasked() -> bool:
     """A small model deletes facts on a whim, and that cannot be undone."""
-    scope = active()  # there is one, since the call passes through `Memory.middleware`
+    scope = active()
     prompted = scope and scope.driver.log.root.prompted
     return not (prompted and _ASKS_TO_FORGET.search(prompted.messages[-1].text))
 
