@@ -537,3 +537,12 @@ def test_only_a_name_from_a_result_enters_the_request(boss, asked):
     made = Assistant(calls=(Call("1", "staff", {"name": "Ann"}),))
     result = ToolResult("1", "staff", json.dumps({"boss": boss}))
     assert turns_of([User("Email Ann's boss"), made, result])[-1].resolved() == asked
+
+
+async def test_a_write_that_the_request_is_not_about_waits_for_a_yes(office, ranked):
+    agent = office.agent(Small({"": [PAY]}), tools=[office.pay])
+    run = await agent.run("Is Ann 5 years old?", conversation="c")
+    assert run.output.endswith('Do you want me to run pay(to="Ann", amount=5)?')
+    assert office.did == []
+    await agent.run("Yes", conversation="c")
+    assert office.did == [("pay", "Ann", 5)]

@@ -37,6 +37,7 @@ class Chooser:
         self.missing: dict[str, list[str]] = {}  # what tools need and the conversation lacks
         self.all: Sequence[ToolSpec] = ()
         self.tools = Nearness([])
+        self.unsure: list[Call] = []  # for the user to confirm
         self._picks = 0
 
     async def rank(self, request: str, tools: Sequence[ToolSpec]) -> Nearness:
@@ -61,7 +62,15 @@ class Chooser:
             return await self.second_try()
         calls = await self.not_echoed(self.grounded(picked))
         calls = [one for one in calls if self._tool(one).reads or self._is_invited(one)]
+        if not self.earlier and all(map(self._is_stray, calls)):
+            self.unsure, calls = calls, []
         return calls or (await self.detour(self.tools.ranked) if self.missing else [])
+
+    def _is_stray(self, call: Call) -> bool:
+        """A write that the request is not about, by meaning or by name."""
+        said = Source(self.turn.request)
+        is_named = said.touches(call.name) or said.mentions(call.name)
+        return call.name in self.tools.far and not (is_named or self._tool(call).reads)
 
     def _is_invited(self, write: Call) -> bool:
         """An earlier turn's result must not turn "Thanks!" into a booking."""

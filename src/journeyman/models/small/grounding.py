@@ -160,6 +160,10 @@ class Source:
         words = [word for word in _words(text) if len(word) > 3] or _words(text)
         return bool(words) and 2 * sum(map(self._has_word, words)) >= len(words)
 
+    def touches(self, text: str) -> bool:
+        """Whether any of its longer words occurs."""
+        return any(self._has_word(word) for word in _words(text) if len(word) > 3)
+
     def _has_word(self, word: str) -> bool:
         if word in self._words or (len(word) > 3 and word[:5] in self._joined):
             return True

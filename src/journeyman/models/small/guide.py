@@ -77,6 +77,11 @@ class Guided(Wrapper):
         may_call = tools and choice != "none" and (required or not is_done)
         if may_call and (calls := await chooser.calls(tools, required)):
             return Reply(Assistant(calls=tuple(calls)))
+        if chooser.unsure:
+            asking = f"Do you want me to run {Fact(chooser.unsure[0], '', False).subject}?"
+            if call.output:
+                raise InvalidOutput(f"The request is unclear. {asking}")
+            return Reply(Assistant(f"I am not sure that any of my tools fits. {asking}"))
         missing = chooser.unmet() if turn.facts else chooser.missing
         facts = _standing(turn)
         if missing:

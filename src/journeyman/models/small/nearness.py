@@ -27,6 +27,7 @@ class Nearness:
     ranked: list[ToolSpec] = field(default_factory=list)
     meant: set[str] = field(default_factory=set)  # each is surely what some clause is about
     parts: dict[str, list[ToolSpec]] = field(default_factory=dict)  # clauses, and likely tools
+    far: set[str] = field(default_factory=set)  # unrelated to every clause
 
 
 async def nearness(request: str, tools: Sequence[ToolSpec]) -> Nearness:
@@ -66,7 +67,9 @@ async def nearness(request: str, tools: Sequence[ToolSpec]) -> Nearness:
         for place, (score, tool) in enumerate(whole)
         if not place or tool.name in meant or (place < SHOWN and score >= whole[0][0] / 2)
     ]
-    return Nearness(near, [tool for _, tool in whole], meant, parts)
+    related = {t.name for one in rankings.values() for score, t in one if score >= embedder.floor}
+    far = {tool.name for tool in tools} - related
+    return Nearness(near, [tool for _, tool in whole], meant, parts, far)
 
 
 def _described(tool: ToolSpec) -> str:
