@@ -238,12 +238,6 @@ async def test_a_chain_takes_its_argument_from_a_result(office):
     assert office.did == [("order", "K9"), ("parcel", "PX-77")]
 
 
-async def test_the_second_of_two_things_is_looked_up_too(office):
-    await office.answer(model := Small({"": [OSLO]}), "Which is warmer, Oslo or Rome?")
-    assert [city for _, city, _ in office.did] == ["Oslo", "Rome"]
-    assert "The highest weather: Rome." in model.requests[-1].messages[-1].text
-
-
 async def test_a_part_that_the_model_left_out_is_looked_up(office, ranked):
     model = Small({"": [OSLO]}, pressed=[call("parcel", id="PX-77")])
     await office.answer(model, "what's the weather in Oslo, and where is parcel PX-77")
@@ -513,11 +507,6 @@ async def test_a_repeated_write_runs_once_and_the_answer_says_so(office):
     assert output.endswith("\nI ran pay only once.")
 
 
-async def test_the_failure_of_the_second_of_two_things_is_told(office):
-    model = Small({"": [OSLO]}, "Oslo is warmer.")
-    assert "No such city" in await office.answer(model, "Which is warmer, Oslo or Atlantis?")
-
-
 async def test_a_failed_write_gives_no_typed_success():
     def cancel(order: str) -> str:
         """Cancel an order."""
@@ -546,3 +535,17 @@ async def test_a_write_that_the_request_is_not_about_waits_for_a_yes(office, ran
     assert office.did == []
     await agent.run("Yes", conversation="c")
     assert office.did == [("pay", "Ann", 5)]
+
+
+@pytest.mark.parametrize(
+    ("question", "hint"),
+    [
+        ("Is Oslo or Rome colder?", ["Oslo"]),
+        ("Which is warmer, Oslo or Rome?", ["Rome"]),
+        ("How much warmer is Rome than Oslo?", []),
+        ("Weather in Oslo and Rome", []),
+    ],
+)
+async def test_the_winner_of_a_comparison_is_worked_out(office, question, hint):
+    await office.answer(model := Small({"": [OSLO, ROME]}), question)
+    assert re.findall(r"the answer is (\w+)", model.requests[-1].messages[-1].text) == hint

@@ -13,8 +13,17 @@ from journeyman.models.small.grounding import Source, numbers_in
 from journeyman.models.small.history import Fact, Turn, leaves
 from journeyman.models.small.picking import Ask
 
-MOST_REQUESTS = 4
+MOST_REQUESTS = 5
 _LONGEST_SUM = 1500  # characters of results; a longer text is a document, and is only quoted
+# Asked whether a word means more or less, the model always says more. Words that can go either
+# way, such as "older" (age or year) and "faster" (speed or time), are left to it.
+_COMPARATIVE = re.compile(
+    r"(?i)\b(?:(?P<amount>how (?:much|many))"
+    r"|(?P<less>less|least|(?:more|most) affordable"
+    r"|(?:few|low|small|short|cheap|cold|cool|light|thinn|narrow|near|clos|earli)(?:er|est))"
+    r"|more|most"
+    r"|(?:high|great|larg|bigg|long|tall|warm|hott|heavi|thick|wid|deep|prici|farth)(?:er|est))\b"
+)
 
 
 @dataclass
@@ -34,7 +43,7 @@ class Answerer:
                 raise InvalidOutput(f"There is no answer of the type asked for. {plainly(facts)}")
             return Reply(Assistant(plainly(facts)))
         need = await self.need()
-        hints = (await self.calculation() if need == "calculate" else []) or self.rankings()
+        hints = (await self.calculation() if need == "calculate" else []) or await self.comparison()
         if call.output:
             return await self.ask(replace(call, messages=self._messages(hints)))
         reply = await self.tell(hints)
@@ -79,20 +88,28 @@ class Answerer:
         except ToolError:
             return []
 
-    def rankings(self) -> list[str]:
-        """A small model cannot be relied on to see which of two numbers is the larger."""
-        groups: dict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
+    async def comparison(self) -> list[str]:
+        """A small model often takes the wrong one of two numbers for the larger."""
+        groups: dict[str, dict[str, float]] = defaultdict(dict)
         for fact in self.facts:
             name = " ".join(str(leaf) for _, leaf in leaves(fact.call.arguments))
             fields = fact.value if isinstance(fact.value, dict) else {fact.call.name: fact.value}
             for key, value in fields.items():
                 if type(value) in (int, float):
-                    groups[fact.call.name, key.removeprefix("get_")].append((value, name))
-        return [
-            f"The highest {key}: {max(rivals)[1]}. The lowest {key}: {min(rivals)[1]}."
-            for (_, key), rivals in groups.items()
-            if max(rivals)[0] > min(rivals)[0]
-        ]
+                    groups[key.lower()][name] = value
+        measures = {key: rivals for key, rivals in groups.items() if len(set(rivals.values())) > 1}
+        request = self.turns[-1].request
+        if not measures or not (way := _COMPARATIVE.search(request)) or way["amount"]:
+            return []
+        key = next(iter(measures))
+        if len(measures) > 1:
+            question = f"Measures: {', '.join(measures)}\nQuestion: {request}"
+            key = (await self._taught(lessons.COMPARING, question, 12)).lower()
+        if not (rivals := measures.get(key)):
+            return []
+        best = (min if way["less"] else max)(rivals.values())
+        winners = " and ".join(name for name, value in rivals.items() if value == best)
+        return [f"Worked out: the answer is {winners}."]
 
     async def tell(self, hints: list[str]) -> Reply:
         """It is not streamed, since it has yet to be checked."""

@@ -3,7 +3,6 @@
 The model is pressed for a call only among tools that are declared reads.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,14 +12,13 @@ from journeyman.messages import Call
 from journeyman.model import ModelCall
 from journeyman.models.schemas import inlined
 from journeyman.models.small.grounding import Source
-from journeyman.models.small.history import GUESS, TWIN, Turn, leaves, quoted
+from journeyman.models.small.history import GUESS, Turn, leaves
 from journeyman.models.small.nearness import Nearness, nearness
-from journeyman.models.small.picking import Ask, Grammar, call_id, is_valid, pick
+from journeyman.models.small.picking import Ask, Grammar, call_id, pick
 from journeyman.toolkit import ToolSpec
 
 MOST_PICKS = 8  # requests to the model for one step's calls
 _EARLIER_TURNS, _RESULT_CHARS, _DETOURS, _DETOUR_TOOLS = 3, 600, 2, 5
-_RIVAL = re.compile(r"\b(?:and|or|than|vs|versus)\.? (?:the )?([A-Z]\w+(?: [A-Z]\w+)*)")
 
 
 @dataclass
@@ -53,7 +51,7 @@ class Chooser:
             return self.grounded(picked) or picked[:1]
         if not self.made:
             return await self.first()
-        calls = self.other_half() or await self.next_link() or await self.left_out()
+        calls = await self.next_link() or await self.left_out()
         return calls or await self.way_round()
 
     async def first(self) -> list[Call]:
@@ -175,19 +173,6 @@ class Chooser:
         if (key := (Chooser, self.turn.request)) not in self.call.memo:
             self.call.memo[key] = await self.pick(self.tools.near, self.turn.request)
         return sum(one.name == call.name for one in self.call.memo[key]) > done.count(call.name)
-
-    def other_half(self) -> list[Call]:
-        """Asked about this and that, the model often looks up only this."""
-        (first, *others), said = self.made, Source(quoted([one.arguments for one in self.made]))
-        names = [name for name in _RIVAL.findall(self.turn.request) if not said.has(name)]
-        is_single = not others and [type(value) for value in first.arguments.values()] == [str]
-        if not (is_single and any(one.reads for one in self.all if one.name == first.name)):
-            return []
-        twins = [
-            Call(call_id(TWIN), first.name, dict.fromkeys(first.arguments, name))
-            for name in names[:1]
-        ]
-        return [one for one in twins if is_valid(one, self.all)]
 
     async def left_out(self) -> list[Call]:
         """The model often answers one part of a request, or takes one step, and stops."""

@@ -106,7 +106,7 @@ def _standing(turn: Turn) -> list[Fact]:
     facts: list[Fact] = []
     for number, step in enumerate(turn.steps):
         after = (fact for one in turn.steps[number + 1 :] for fact in one)
-        later = {fact.call.name for fact in after if not (fact.failed or fact.is_twin)}
+        later = {fact.call.name for fact in after if not fact.failed}
         facts += [fact for fact in step if not (fact.failed and fact.call.name in later)]
     asked = [fact for fact in facts if not fact.is_guess]
     if any(fact.failed for fact in asked):

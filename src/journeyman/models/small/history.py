@@ -10,7 +10,6 @@ from typing import Any
 from journeyman.messages import Assistant, Call, Message, ToolResult, User
 
 GUESS = "guess_"  # starts the id of a call that the guide thought of, and not the model
-TWIN = "twin_"  # the same for the second of two things that were asked about
 _REMINDER = re.compile(r"\n\n(?=\[[A-Z][^\n]*\](?:\n|$))")  # such as "[Your plan]"
 
 
@@ -30,10 +29,6 @@ class Fact:
     @property
     def is_guess(self) -> bool:
         return self.call.id.startswith(GUESS)
-
-    @property
-    def is_twin(self) -> bool:
-        return self.call.id.startswith(TWIN)
 
     @property
     def subject(self) -> str:

@@ -1,4 +1,4 @@
-"""Worked examples for the three small jobs of an answer. One prompt for all three confuses them."""
+"""Worked examples for the small jobs of an answer. One prompt for them all confuses the model."""
 
 from typing import NamedTuple
 
@@ -56,6 +56,13 @@ CALCULATING = _lesson(
     ),
 )
 
+COMPARING = _lesson(
+    "Say which of the measures each question compares.",
+    ("Measures: age, kg\nQuestion: is the boar or the ram heavier", "kg"),
+    ("Measures: cost, litres\nQuestion: Red or blue, which is the cheaper tin?", "cost"),
+    ("Measures: built, rooms\nQuestion: Which is bigger, the mill or the barn?", "rooms"),
+)
+
 TELLING = _lesson(
     "Answer each question briefly, from the results that come with it and from nothing else.",
     (
@@ -71,7 +78,7 @@ TELLING = _lesson(
     (
         'peak(name="Etna") returned: {"metres": 3357}\n'
         'peak(name="Ida") returned: {"metres": 2456}\n'
-        "The highest metres: Etna. The lowest metres: Ida.\n\n"
+        "Worked out: the answer is Ida.\n\n"
         "Question: Which is shorter, Etna or Ida?",
         "Ida is shorter.",
     ),
