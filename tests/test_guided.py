@@ -549,3 +549,15 @@ async def test_a_write_that_the_request_is_not_about_waits_for_a_yes(office, ran
 async def test_the_winner_of_a_comparison_is_worked_out(office, question, hint):
     await office.answer(model := Small({"": [OSLO, ROME]}), question)
     assert re.findall(r"the answer is (\w+)", model.requests[-1].messages[-1].text) == hint
+
+
+async def test_a_read_that_fails_on_its_own_result_spoils_no_answer():
+    @tool(effect="read")
+    def door(name: str) -> str:
+        """Whether a door is locked."""
+        return {"back": "unlocked"}[name]
+
+    picks = {"unlocked": [call("door", name="unlocked")], "": [call("door", name="back")]}
+    agent = Agent(guided(Small(picks, "It is unlocked.")), tools=[door])
+    run = await agent.run("did i lock the back door")
+    assert (len(of(run, e.ToolFinished)), run.output) == (2, "It is unlocked.")

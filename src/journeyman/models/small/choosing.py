@@ -145,7 +145,7 @@ class Chooser:
         has_failed = any(fact.failed for fact in last)
         if not has_failed and not any(self._may_lead_on(fact.value) for fact in last):
             return []
-        return [
+        calls = [
             one
             for one in await self.not_echoed(self.grounded(await self.pick(self.tools.near)))
             if has_failed
@@ -153,6 +153,10 @@ class Chooser:
             or not all(said.has(leaf) for _, leaf in leaves(one.arguments))
             if await self.is_wanted(one)
         ]
+        # Feeding a read its own result is seldom meant, so a failure of that spoils no answer.
+        is_again = all(one.name in tried and self._tool(one).reads for one in calls)
+        is_idle = is_again and not has_failed and self.turn.resolved() == self.turn.request
+        return self.guesses(calls) if is_idle else calls
 
     def _may_lead_on(self, value: object) -> bool:
         """A bare number is no name or id, so it leads on only to a tool that takes numbers."""
