@@ -560,4 +560,4 @@ async def test_a_read_that_fails_on_its_own_result_spoils_no_answer():
     picks = {"unlocked": [call("door", name="unlocked")], "": [call("door", name="back")]}
     agent = Agent(guided(Small(picks, "It is unlocked.")), tools=[door])
     run = await agent.run("did i lock the back door")
-    assert (len(of(run, e.ToolFinished)), run.output) == (2, "It is unlocked.")
+    assert (len(of(e.ToolFinished, run.events)), run.output) == (2, "It is unlocked.")
