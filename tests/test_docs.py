@@ -161,7 +161,8 @@ def test_commands_in_the_text_exist(page):
 
 def test_the_readme_has_the_measured_ratios():
     measured = (DOCS / "performance.md").read_text("utf-8")
-    rows = [rf"(?m)^\| `{name}`.*?([\d.]+)x \|" for name in ("short", "long", "concurrent")]
+    rows = [r"(?m)^`short`.*?\*\*([\d.]+)x\*\*"]
+    rows += [rf"(?m)^\| `{name}`.*?([\d.]+)x \|" for name in ("long", "concurrent")]
     ratios = [re.search(row, measured)[1] for row in rows]
     assert re.findall(r"([\d.]+) times", PAGES[0].read_text("utf-8"))[:3] == ratios
 
