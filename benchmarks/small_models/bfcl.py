@@ -3,6 +3,7 @@
     pip install tenacity filelock
     pip install --no-deps --target /tmp/bfcl bfcl-eval==2026.3.23
     python benchmarks/small_models/bfcl.py /tmp/bfcl --split tuning --out results.jsonl
+    python benchmarks/small_models/bfcl.py /tmp/bfcl --split held-out --model guided:llamacpp:x
 
 A seeded shuffle of each set gives 25 cases for tuning, and the next 50 are held out. The tools are
 as BFCL gives them to OpenAI's models, with its note on Python and with _ for a dot in a name.
