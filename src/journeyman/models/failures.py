@@ -1,6 +1,7 @@
 """What an endpoint's complaint means."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -14,9 +15,11 @@ from journeyman.errors import (
     Refused,
     Unavailable,
     UnknownModel,
+    UsageError,
 )
 from journeyman.model import ModelCall, Reply
 from journeyman.secrets import scrub
+from journeyman.toolkit import ToolSpec
 
 _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|billing_error"
@@ -46,6 +49,16 @@ class BadCall(ModelError):
 
 def is_forced(call: ModelCall) -> bool:
     return bool(call.tools) and call.settings.tool_choice not in (None, "auto", "none")
+
+
+def allowed_tools(call: ModelCall) -> Sequence[ToolSpec]:
+    """The tools that `tool_choice` leaves the model."""
+    choice = call.settings.tool_choice
+    if not is_forced(call) or choice == "required":
+        return () if choice == "none" else call.tools
+    if not (tools := [tool for tool in call.tools if tool.name == choice]):
+        raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
+    return tools
 
 
 def check_choice(call: ModelCall, reply: Reply, model: str) -> None:

@@ -7,11 +7,10 @@ from typing import Any
 
 from msgspec import json, structs
 
-from journeyman.errors import UsageError
 from journeyman.messages import Assistant, Call, Json, Message, ToolResult, User
 from journeyman.model import Listener, Model, ModelCall, Reply
 from journeyman.models import wire
-from journeyman.models.failures import check_choice, is_forced
+from journeyman.models.failures import allowed_tools, check_choice, is_forced
 from journeyman.models.wrapper import Wrapper
 from journeyman.toolkit import ToolSpec
 
@@ -31,14 +30,7 @@ class TextProtocol(Wrapper):
         """Answer `call`, whose history is text already and which has no tools of its own."""
 
     async def complete(self, call: ModelCall) -> Reply:
-        choice, tools = call.settings.tool_choice, call.tools
-        must_call = is_forced(call)
-        if choice == "none":
-            tools = ()
-        elif must_call and choice != "required":
-            tools = [tool for tool in tools if tool.name == choice]
-            if not tools:
-                raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
+        tools, must_call = allowed_tools(call), is_forced(call)
         plain = replace(
             call,
             model=self.model,

@@ -13,7 +13,7 @@ from journeyman.messages import Json, Message, ToolResult, User
 from journeyman.model import Model, ModelCall, Price, RealRequests, Reply
 from journeyman.models.chat import OpenAIChat
 from journeyman.models.chat_reply import ChatDecoder
-from journeyman.models.failures import check_choice, is_forced
+from journeyman.models.failures import allowed_tools, check_choice, is_forced
 from journeyman.models.local.engine import Engine, shared_engine
 from journeyman.models.local.grammar import calls_grammar, value_grammar
 from journeyman.models.local.progress import holding
@@ -47,7 +47,6 @@ class Local(Model):
     provider = "local"
     price = Price(0, 0)
     media_types = ()
-    guide = Guided
 
     def __init__(
         self,
@@ -86,7 +85,7 @@ class Local(Model):
 
     async def _answer(self, engine: Engine, call: ModelCall) -> Reply:
         if not self._native_tools:
-            return await self.guide(_Plain(self, engine), calls_grammar).complete(call)
+            return await Guided(_Plain(self, engine), calls_grammar).complete(call)
         reply = await self._ask(engine, call)
         if not (call.tools and call.output) or _settles(reply, call.output):
             return reply
@@ -171,12 +170,10 @@ def _is_fixed(message: Json) -> bool:
 
 def _with_chosen_tool(call: ModelCall) -> ModelCall:
     """The engine cannot be told which tool to call, so it is offered only that one."""
-    choice = call.settings.tool_choice
-    if not is_forced(call) or choice == "required":
+    if not is_forced(call):
         return call
-    if not (tools := [tool for tool in call.tools if tool.name == choice]):
-        raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
-    return replace(call, tools=tools, settings=replace(call.settings, tool_choice="required"))
+    settings = replace(call.settings, tool_choice="required")
+    return replace(call, tools=allowed_tools(call), settings=settings)
 
 
 def _settles(reply: Reply, schema: Json) -> bool:

@@ -8,7 +8,7 @@ from msgspec import structs
 from journeyman.errors import InvalidOutput, ModelError, UsageError
 from journeyman.messages import Assistant, ToolResult, Usage, User
 from journeyman.model import Model, ModelCall, Reply
-from journeyman.models.failures import check_choice, is_forced
+from journeyman.models.failures import allowed_tools, check_choice, is_forced
 from journeyman.models.protocol import counted
 from journeyman.models.small.answering import MOST_REQUESTS, Answerer, plainly
 from journeyman.models.small.choosing import MOST_PICKS, Chooser
@@ -66,15 +66,11 @@ class Guided(Wrapper):
         return structs.replace(reply, usage=sum((one.usage for one in replies), Usage()), usd=usd)
 
     async def _step(self, ask: Ask, call: ModelCall) -> Reply:
-        turns, choice, tools = turns_of(call.messages), call.settings.tool_choice, call.tools
+        turns, tools = turns_of(call.messages), allowed_tools(call)
         turn, required = turns[-1], is_forced(call)
-        if required and choice != "required":
-            tools = [tool for tool in tools if tool.name == choice]
-            if not tools:
-                raise UsageError(f"tool_choice names {choice!r}, but there is no such tool.")
         is_done = len(turn.steps) >= _MOST_STEPS or (turn.correction and turn.facts)
         chooser = self.chooser(ask, self.grammar, call, turns)
-        may_call = tools and choice != "none" and (required or not is_done)
+        may_call = tools and (required or not is_done)
         if may_call and (calls := await chooser.calls(tools, required)):
             return Reply(Assistant(calls=tuple(calls)))
         if chooser.unsure:
